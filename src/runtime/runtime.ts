@@ -6,7 +6,7 @@ import type { Dependencies } from './reconciler.ts';
 import { splitStore } from './split-store.ts';
 import { SteadyClock } from './steady-clock.ts';
 import type { Store } from './store.ts';
-import { type Connection, Upstream } from './upstream.ts';
+import { type Connection, type Fetch, Upstream } from './upstream.ts';
 
 /** What the parts of a controller share. */
 export interface Runtime {
@@ -68,7 +68,7 @@ export class Loop {
     });
     const clock = new SteadyClock(dependencies.clock, guardedStore);
     const connect = ({ fetch, headers }: Connection): Upstream => {
-      const guardedFetch: typeof fetch = async (...call) => {
+      const guardedFetch: Fetch = async (...call) => {
         if (this.#stopped) throw new Error('the controller has stopped');
         return fetch(...call);
       };

@@ -1,11 +1,29 @@
-import ky, { type KyInstance } from 'ky';
 import { messageOf } from '../protocol/log.ts';
 import { type Clock, systemClock } from './clock.ts';
 import type { ConcurrencyLimit, Lane } from './concurrency-limit.ts';
 
+/** The part of `fetch` that calls need. Node's host implements no more, since web streams there cost more than the call. */
+export type Fetch = (url: string, request: FetchRequest) => Promise<FetchResponse>;
+
+export interface FetchRequest {
+  method: string;
+  headers: Record<string, string>;
+  body?: string | undefined;
+  signal: AbortSignal;
+  /** A redirect would carry the credentials elsewhere. */
+  redirect: 'manual';
+}
+
+export interface FetchResponse {
+  status: number;
+  ok: boolean;
+  headers: { get(name: string): string | null };
+  body: AsyncIterable<Uint8Array> | null;
+}
+
 /** How a peer is reached. This one seam serves a direct call, a Workers VPC binding, a Tunnel and `kitelb serve`. */
 export interface Connection {
-  fetch: typeof fetch;
+  fetch: Fetch;
   headers: Record<string, string>;
 }
 
@@ -69,13 +87,12 @@ export function blameProxy(peer: string, status: number): string {
 }
 
 export class Upstream {
-  readonly #client: KyInstance;
+  readonly #connection: Connection;
   readonly #limit: ConcurrencyLimit | undefined;
   readonly #clock: Clock;
 
-  constructor({ fetch, headers }: Connection, limit?: ConcurrencyLimit, clock: Clock = systemClock) {
-    // Retries are stored and timeouts follow the injected clock. A redirect would carry the credentials elsewhere.
-    this.#client = ky.create({ fetch, headers, retry: 0, timeout: false, throwHttpErrors: false, redirect: 'manual' });
+  constructor(connection: Connection, limit?: ConcurrencyLimit, clock: Clock = systemClock) {
+    this.#connection = connection;
     this.#limit = limit;
     this.#clock = clock;
   }
@@ -85,18 +102,20 @@ export class Upstream {
   }
 
   /** Gives up its connection once the headers are in. Aborting the call's controller ends the stream. */
-  open(call: Call): Promise<Response> {
+  open(call: Call): Promise<FetchResponse> {
     return this.#through(call, async (response) => response);
   }
 
-  #through<Result>(call: Call, read: (response: Response) => Promise<Result>): Promise<Result> {
+  #through<Result>(call: Call, read: (response: FetchResponse) => Promise<Result>): Promise<Result> {
     const send = (): Promise<Result> => this.#send(call, read);
     return call.lane && this.#limit ? this.#limit.through(call.lane, send) : send();
   }
 
-  async #send<Result>(call: Call, read: (response: Response) => Promise<Result>): Promise<Result> {
+  async #send<Result>(call: Call, read: (response: FetchResponse) => Promise<Result>): Promise<Result> {
     const { method, url, timeoutMs, json, contentType = 'application/json', controller = new AbortController() } = call;
-    const payload = json === undefined ? {} : { body: JSON.stringify(json), headers: { 'content-type': contentType } };
+    const { fetch, headers: own } = this.#connection;
+    const body = json === undefined ? undefined : JSON.stringify(json);
+    const headers = body === undefined ? own : { 'content-type': contentType, ...own };
     const sentAtMs = this.#clock.now();
     let timedOut = false;
     const cancel = this.#clock.after(timeoutMs, () => {
@@ -104,9 +123,9 @@ export class Upstream {
       controller.abort();
     });
     try {
-      const response = await this.#client(url, { method, signal: controller.signal, ...payload });
+      const response = await fetch(url, { method, headers, body, signal: controller.signal, redirect: 'manual' });
       if (response.status >= 300 && response.status < 400) {
-        await response.body?.cancel();
+        await readAnswer(response);
         throw new NoAnswerError(
           `it answered with a redirect (${response.status}), which is never followed; behind Cloudflare Access, check the service token and its Service Auth policy`,
           false,
@@ -141,7 +160,7 @@ function explained(failure: unknown): string {
   );
 }
 
-export async function readAnswer(response: Response): Promise<Answer> {
+export async function readAnswer(response: FetchResponse): Promise<Answer> {
   let text = '';
   for await (const chunk of textOf(response)) {
     text += chunk;
@@ -149,7 +168,7 @@ export async function readAnswer(response: Response): Promise<Answer> {
       throw new AnswerTooLargeError(`its answer is over ${ANSWER_BYTES_MAX} bytes`, false);
   }
   const { status, ok } = response;
-  const retryAfterMs = ok ? undefined : Number(response.headers?.get('retry-after')) * 1000 || undefined;
+  const retryAfterMs = ok ? undefined : Number(response.headers.get('retry-after')) * 1000 || undefined;
   try {
     return { status, ok, retryAfterMs, body: JSON.parse(text) };
   } catch {
@@ -157,7 +176,7 @@ export async function readAnswer(response: Response): Promise<Answer> {
   }
 }
 
-export async function* textOf(response: Response): AsyncGenerator<string> {
+export async function* textOf(response: FetchResponse): AsyncGenerator<string> {
   const decoder = new TextDecoder();
   for await (const bytes of response.body ?? []) yield decoder.decode(bytes, { stream: true });
 }

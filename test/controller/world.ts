@@ -2,14 +2,11 @@
 
 import { CONFIGS, NODES, SERVICES } from '../../src/core/kinds.ts';
 import type { Status } from '../../src/core/report.ts';
-import { useLightWebApis } from '../simulation/light-web.ts';
 import type { Call, Peer, Reply } from '../simulation/network.ts';
 import { node, service, setting } from '../simulation/objects.ts';
 import { conditionOf, socketsShown } from '../simulation/reading.ts';
 import { ADDRESSES, urlOf, World, type WorldOptions } from '../simulation/world.ts';
 import type { Json } from '../support/kube-api.ts';
-
-useLightWebApis();
 
 export const portRange = { low: 8000, high: 9000 };
 

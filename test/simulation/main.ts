@@ -4,7 +4,6 @@ import { once } from 'node:events';
 import { parseArgs } from 'node:util';
 import { isMainThread, Worker, workerData } from 'node:worker_threads';
 import * as v from 'valibot';
-import { useLightWebApis } from './light-web.ts';
 import { FEATURES } from './scenario.ts';
 import { SimulationError, simulate } from './simulate.ts';
 
@@ -47,7 +46,6 @@ function summary([, passed = 0, failed = 0]: Int32Array): string {
 }
 
 async function work(counters: Int32Array): Promise<void> {
-  useLightWebApis();
   if (!replaying) Error.stackTraceLimit = 0;
   for (let at = Atomics.add(counters, TAKEN, 1); at < count; at = Atomics.add(counters, TAKEN, 1)) {
     const seed = first + at;

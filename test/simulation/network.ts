@@ -1,5 +1,6 @@
 /** Carries the controller's calls to simulated peers, on the virtual clock, and lets a fault happen to each. */
 
+import type { Fetch, FetchResponse } from '../../src/runtime/upstream.ts';
 import type { Json } from '../support/kube-api.ts';
 import { failure } from './api-server.ts';
 import type { Chance } from './chance.ts';
@@ -51,7 +52,6 @@ export interface Peer {
 export type Mishap = number | 'refused' | 'hangs' | 'answerLost' | 'landsLate' | 'slow' | undefined;
 
 const LATE_MS = 25_000;
-const WATCH_MS_MAX = 60_000;
 
 /** Whether the caller has stopped waiting for the call, and may have sent its successor. */
 export function isAbandoned({ caller, signal }: Call): boolean {
@@ -69,33 +69,23 @@ export class Network {
   /** Called for each call whose caller never learns what became of it. */
   onUnanswered = (_call: Call): void => {};
 
-  /** An abort reaches a Request through weak references, so without this the garbage collector would decide what happens. */
-  readonly #requests = new Set<Request>();
-
   constructor(
     private readonly clock: VirtualClock,
     private readonly chance: Chance,
   ) {}
 
-  fetchFor(caller: Caller): typeof fetch {
-    return async (input) => {
-      const request = input as Request;
-      const { method, signal } = request;
-      const text = method === 'GET' ? '' : await request.text();
+  fetchFor(caller: Caller): Fetch {
+    return async (target, { method, signal, body: text = '' }) => {
       signal.throwIfAborted();
-      const [url, body, sentAtMs] = [new URL(request.url), text && JSON.parse(text), this.clock.now()];
+      const [url, body, sentAtMs] = [new URL(target), text && JSON.parse(text), this.clock.now()];
       const call = { method, url, body, bytes: text.length, sentAtMs, caller, signal };
       caller.beforeSend(call);
-      this.#requests.add(request);
       this.onSend(call);
-      return new Promise<Response>((resolve, reject) => {
+      return new Promise((resolve, reject) => {
         signal.addEventListener('abort', () => reject(signal.reason));
-        this.#carry(call, (reply) => {
-          if (reply instanceof Error || !reply.stream) this.#requests.delete(request);
-          caller.run(() =>
-            reply instanceof Error ? reject(reply) : resolve(this.#responseOf(reply, request, caller)),
-          );
-        });
+        this.#carry(call, (reply) =>
+          caller.run(() => (reply instanceof Error ? reject(reply) : resolve(this.#responseOf(reply, call)))),
+        );
       });
     };
   }
@@ -135,30 +125,28 @@ export class Network {
     return mishap === 'answerLost' ? new Error('connection reset') : reply;
   }
 
-  /** Only what the controller reads of a Response: real ones would take most of the simulation's time. */
-  #responseOf({ status, body, headers, stream }: Reply, request: Request, caller: Caller): Response {
-    const chunks = stream ? this.#chunksOf(stream, request, caller) : [Buffer.from(JSON.stringify(body))];
-    const get = (name: string): string | null => headers?.[name.toLowerCase()] ?? null;
-    return { status, ok: status < 300, headers: { get }, body: chunks } as unknown as Response;
+  #responseOf({ status, body, headers, stream }: Reply, call: Call): FetchResponse {
+    const chunks = stream ? this.#chunksOf(stream, call) : [Buffer.from(JSON.stringify(body))];
+    const get = (name: string): string | null => headers?.[name] ?? null;
+    return { status, ok: status < 300, headers: { get }, body: chunks as FetchResponse['body'] };
   }
 
-  async *#chunksOf(open: (stream: Stream) => void, request: Request, caller: Caller) {
+  async *#chunksOf(open: (stream: Stream) => void, { signal, caller }: Call) {
     const arrived: (string | undefined)[] = [];
     let wake = (): void => {};
     let lastAtMs = 0;
     const post = (line: string | undefined): void => {
-      if (request.signal.aborted || !caller.alive) return;
+      if (signal.aborted || !caller.alive) return;
       lastAtMs = Math.max(lastAtMs, caller.reachableAtMs(), this.clock.now() + this.chance.between(1, this.watchLagMs));
       this.clock.after(lastAtMs - this.clock.now(), () => {
         arrived.push(line);
         caller.run(() => wake());
       });
     };
-    request.signal.addEventListener('abort', () => wake());
+    signal.addEventListener('abort', () => wake());
     open({ send: (event) => post(`${JSON.stringify(event)}\n`), end: () => post(undefined) });
-    this.clock.after(WATCH_MS_MAX, () => this.#requests.delete(request));
     for (;;) {
-      request.signal.throwIfAborted();
+      signal.throwIfAborted();
       if (arrived.length === 0) {
         await new Promise<void>((resolve) => {
           wake = resolve;

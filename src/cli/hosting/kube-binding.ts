@@ -4,7 +4,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { Readable } from 'node:stream';
-import { buffer } from 'node:stream/consumers';
+import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import * as v from 'valibot';
 import { tokenMatches } from '../../protocol/auth.ts';
@@ -29,14 +29,16 @@ export async function startKubeBinding({
     }
     const caller = new AbortController();
     response.once('close', () => caller.abort());
-    const answer = await fetch(new URL(url, apiServer), {
+    const answer = await fetch(new URL(url, apiServer).href, {
       method,
       headers: { 'content-type': headers['content-type'] ?? 'application/json' },
-      body: method === 'GET' ? undefined : await buffer(request),
+      body: method === 'GET' ? undefined : await text(request),
       signal: caller.signal,
+      redirect: 'manual',
     });
+    const retryAfter = answer.headers.get('retry-after');
     // A watch may have nothing to say for a long time, and its caller waits for the headers.
-    response.writeHead(answer.status, Object.fromEntries(answer.headers)).flushHeaders();
+    response.writeHead(answer.status, retryAfter ? { 'retry-after': retryAfter } : {}).flushHeaders();
     await pipeline(Readable.from(answer.body ?? []), response);
   }
 

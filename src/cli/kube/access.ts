@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { type KubeAccess, type KubeAccessSource, kubeFetch } from '../../hosts/node/kube-fetch.ts';
 import { VERSION } from '../../protocol/version.ts';
 import { KubeClient } from '../../runtime/kube.ts';
-import { Upstream } from '../../runtime/upstream.ts';
+import { type Fetch, Upstream } from '../../runtime/upstream.ts';
 import { type ExecCredential, runExecPlugin } from './exec-plugin.ts';
 import { type Kubeconfig, type KubeconfigChoice, readKubeconfig } from './kubeconfig.ts';
 
@@ -13,7 +13,7 @@ const FRESH_MS = 30_000;
 export interface KubeConnection {
   readonly server: string;
   readonly access: KubeAccessSource;
-  readonly fetch: typeof fetch;
+  readonly fetch: Fetch;
   readonly client: KubeClient;
 }
 

@@ -4,11 +4,11 @@ import { existsSync } from 'node:fs';
 import { rm, rmdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import * as v from 'valibot';
+import { UpdaterClient } from '../../controller/updaters/client.ts';
 import { SYSTEM_NAMESPACE } from '../../core/names.ts';
 import { peerFetch } from '../../hosts/node/peer-fetch.ts';
 import { jsonLog, type Log } from '../../protocol/log.ts';
-import { UpdaterReportSchema } from '../../protocol/whole-state.ts';
+import { Upstream } from '../../runtime/upstream.ts';
 import { stateFileIn } from '../../updater/store.ts';
 import { undoUpdater } from '../../updater/undo.ts';
 import { controllerKubeconfigPath, workingCredential } from '../cluster/controller-credential.ts';
@@ -84,11 +84,13 @@ async function handOver(settings: HostSettings): Promise<boolean> {
     token: secrets.current.tokens.KITELB_UPDATER_TOKEN,
     trustBundle: trustBundle(secrets),
   }));
+  const updater = new UpdaterClient(new Upstream({ fetch, headers: {} }), updaterUrl(settings));
   const signal = AbortSignal.timeout(HANDOVER_TIMEOUT_MS);
   try {
     for (; ; await sleep(POLL_MS, undefined, { signal })) {
-      const response = await fetch(`${updaterUrl(settings)}?cluster=${settings.clusterId}&schema=2`, { signal });
-      const { cluster } = v.parse(UpdaterReportSchema, await response.json());
+      const report = await updater.get(settings.clusterId);
+      if (report === 'plain') return false;
+      const { cluster } = report;
       if (!cluster?.state?.listeners.length && Object.keys(cluster?.addresses ?? {}).length === 0) return true;
     }
   } catch {

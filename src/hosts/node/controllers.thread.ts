@@ -6,6 +6,7 @@ import { jsonLog } from '../../protocol/log.ts';
 import { systemClock } from '../../runtime/clock.ts';
 import { mayCall } from '../../runtime/leader-election.ts';
 import { beginTerm } from '../../runtime/term.ts';
+import type { FetchRequest } from '../../runtime/upstream.ts';
 import { type HostedController, hostBalancer, hostNetwork } from '../controllers.ts';
 import type { ControllerName } from '../remote-controllers.ts';
 import { invoke } from '../rpc.ts';
@@ -52,7 +53,7 @@ function platformOf(name: ControllerName): Platform {
   let alarm: NodeJS.Timeout | undefined;
 
   /** Runs with no wait between it and the call that it guards. */
-  function beforeSend({ method }: Request): void {
+  function beforeSend({ method }: FetchRequest): void {
     const fault = store.commit();
     if (fault) throw new Error(fault.message);
     if (mayCall(method, uptimeMs(), live.writableUntilMs)) return;

@@ -1,6 +1,7 @@
 import http from 'node:http';
 import https from 'node:https';
 import { isDeepStrictEqual } from 'node:util';
+import type { Fetch, FetchRequest } from '../../runtime/upstream.ts';
 import { fetchVia } from './fetch.ts';
 
 /** The timeout is below those after which the API server, and balancers in front of it, drop an idle connection. */
@@ -25,7 +26,7 @@ interface Session {
 }
 
 /** Sends each request to the kubeconfig's server, whatever origin it names. `beforeSend` may refuse it by throwing. */
-export function kubeFetch(source: KubeAccessSource, beforeSend?: (request: Request) => void): typeof fetch {
+export function kubeFetch(source: KubeAccessSource, beforeSend?: (request: FetchRequest) => void): Fetch {
   let session: Session | undefined;
   let renewal: Promise<Session> | undefined;
   let refused = false;
@@ -46,14 +47,12 @@ export function kubeFetch(source: KubeAccessSource, beforeSend?: (request: Reque
     return renewal;
   }
 
-  const send = fetchVia(async (request) => {
+  return async (target, request) => {
     const { access, agent } = await currentSession();
-    const { pathname, search } = new URL(request.url);
+    const { pathname, search } = new URL(target);
+    const url = new URL(access.server + pathname + search);
     beforeSend?.(request);
-    return { url: new URL(access.server + pathname + search), agent, headers: access.headers };
-  });
-  return async (input, init) => {
-    const response = await send(input, init);
+    const response = await fetchVia({ url, agent, headers: access.headers }, request);
     if (response.status === 401) refused = true;
     return response;
   };

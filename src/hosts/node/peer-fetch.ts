@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import http from 'node:http';
 import https from 'node:https';
 import tls from 'node:tls';
+import type { Fetch, FetchRequest } from '../../runtime/upstream.ts';
 import { bearerHeader } from '../variables.ts';
 import { fetchVia } from './fetch.ts';
 
@@ -15,7 +16,7 @@ export interface PeerCredentials {
 }
 
 /** For calls to kitelb's other parts. `credentials` is asked just before each goes out, and may refuse by throwing. */
-export function peerFetch(credentials: (request: Request) => PeerCredentials): typeof fetch {
+export function peerFetch(credentials: (request: FetchRequest) => PeerCredentials): Fetch {
   const plain = new http.Agent(KEEP_ALIVE);
   let secure: { trustBundle: string; agent: https.Agent } | undefined;
 
@@ -30,11 +31,12 @@ export function peerFetch(credentials: (request: Request) => PeerCredentials): t
     return secure.agent;
   }
 
-  return fetchVia((request) => {
+  return async (target, request) => {
     const { token, trustBundle } = credentials(request);
-    const url = new URL(request.url);
-    return { url, agent: url.protocol === 'https:' ? secureAgent(trustBundle) : plain, headers: bearerHeader(token) };
-  });
+    const url = new URL(target);
+    const agent = url.protocol === 'https:' ? secureAgent(trustBundle) : plain;
+    return fetchVia({ url, agent, headers: bearerHeader(token) }, request);
+  };
 }
 
 /** Naming one CA turns all of these off. */
