@@ -1,25 +1,13 @@
 /** Reads a request's JSON within stated limits. */
 
-import type { HonoRequest, MiddlewareHandler } from 'hono';
-import { bodyLimit } from 'hono/body-limit';
+import type { HonoRequest } from 'hono';
 import { HTTPException } from 'hono/http-exception';
 import * as v from 'valibot';
 import { describeIssues } from '../protocol/issues.ts';
 import { messageOf } from '../protocol/log.ts';
 
-export const MEBIBYTE = 1024 * 1024;
 /** Far above any real object, and far below what overflows a stack. */
 const NESTING_MAX = 256;
-
-export function limitBody(maxSize: number, remedy: string, onRejection?: () => void): MiddlewareHandler {
-  return bodyLimit({
-    maxSize,
-    onError() {
-      onRejection?.();
-      throw new HTTPException(413, { message: `the body is over the limit of ${maxSize / MEBIBYTE} MiB; ${remedy}` });
-    },
-  });
-}
 
 /** `what` is what the body should be, as in "an AdmissionReview". */
 export async function readBody<Body>(

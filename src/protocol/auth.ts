@@ -13,7 +13,8 @@ export function tokensIn(secret: string | undefined): string[] {
 /** Compares in constant time. A missing secret matches nothing. */
 export async function tokenMatches(presented: string | undefined, secret: string | undefined): Promise<boolean> {
   if (presented === undefined) return false;
-  const matches = await Promise.all(tokensIn(secret).map((token) => timingSafeEqual(token, presented)));
+  // It compares the texts themselves in constant time too. Its own hash would wait for a thread of the pool.
+  const matches = await Promise.all(tokensIn(secret).map((token) => timingSafeEqual(token, presented, String)));
   return matches.includes(true);
 }
 

@@ -2,12 +2,13 @@ import { Hono } from 'hono';
 import { HTTPException } from 'hono/http-exception';
 import * as v from 'valibot';
 import { requireBearer, type Secret } from '../protocol/auth.ts';
+import { limitBody } from '../protocol/body-limit.ts';
 import type { UpdaterReport } from '../protocol/whole-state.ts';
 import type { Change } from './changes.ts';
 import type { Metrics } from './metrics.ts';
 import { whyDown, whyIncomplete } from './readiness.ts';
 import type { Reporter, ReportParts } from './report.ts';
-import { clusterNamedIn, deleteChange, jsonBody, parse, postChange, putChange } from './requests.ts';
+import { BODY_MIB_MAX, clusterNamedIn, deleteChange, jsonBody, parse, postChange, putChange } from './requests.ts';
 import { claimsOf, type State } from './state.ts';
 
 export const API_PATH = '/api/v1/lb';
@@ -70,6 +71,7 @@ export function createApi(parts: ApiParts): Hono {
     metrics.requests.inc({ method: context.req.method, code: context.res.status });
   });
   if (token !== false) app.use(requireBearer('KITELB_UPDATER_TOKEN', token));
+  app.on(['PUT', 'POST', 'DELETE'], '*', limitBody(BODY_MIB_MAX, 'spread the Services over more updaters'));
 
   app.get(API_PATH, async (context) => {
     const query = parse(QuerySchema, context.req.query());
@@ -84,7 +86,7 @@ export function createApi(parts: ApiParts): Hono {
 
   app.put(API_PATH, async (context) => {
     const { schema } = parse(QuerySchema, context.req.query());
-    const change = putChange(await jsonBody(context.req.raw));
+    const change = putChange(await jsonBody(context.req));
     const { cluster, controller, listeners } = change.put;
     const state = await accept(change);
     const report = reporter.report({ cluster: cluster.id, revision: change.nextRevision, schema }, state);
@@ -96,21 +98,21 @@ export function createApi(parts: ApiParts): Hono {
   });
 
   app.post(API_PATH, async (context) => {
-    const change = await postChange(await jsonBody(context.req.raw));
+    const change = await postChange(await jsonBody(context.req));
     await accept(change);
     log('info', 'accepted a POST', { name: change.posted.name, port: change.posted.port });
     return context.json({});
   });
 
   app.delete(API_PATH, async (context) => {
-    const change = deleteChange(await jsonBody(context.req.raw));
+    const change = deleteChange(await jsonBody(context.req));
     await accept(change);
     log('info', 'accepted a DELETE', { name: change.name });
     return context.json({});
   });
 
   app.post(`${API_PATH}/return-to-paperlb`, async (context) => {
-    const record = clusterNamedIn(await jsonBody(context.req.raw), updater.state);
+    const record = clusterNamedIn(await jsonBody(context.req), updater.state);
     const before = new Set(updater.state.posted.map(({ name }) => name));
     const { posted } = await accept({ kind: 'return', clusterId: record.id });
     const kept = posted.map(({ name }) => name).filter((name) => !before.has(name));

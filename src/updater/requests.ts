@@ -2,6 +2,7 @@
 
 import { randomUUID } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
+import type { HonoRequest } from 'hono';
 import { HTTPException } from 'hono/http-exception';
 import * as v from 'valibot';
 import { canonicalHost, isIp } from '../protocol/fields.ts';
@@ -55,24 +56,11 @@ class Table<Value> {
   }
 }
 
-/** Not hono's `bodyLimit`, which fails on a body of unknown length unless the global `Request` is replaced. */
-export async function jsonBody({ method, headers, body }: Request): Promise<unknown> {
-  const checkSize = (bytes: number): void => {
-    if (bytes <= BODY_MIB_MAX * 2 ** 20) return;
-    throw new HTTPException(413, { message: `the body is over the limit of ${BODY_MIB_MAX} MiB` });
-  };
-  checkSize(Number(headers.get('content-length')));
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  for await (const chunk of body ?? []) {
-    bytes += chunk.length;
-    checkSize(bytes);
-    chunks.push(chunk);
-  }
+export async function jsonBody(request: HonoRequest): Promise<unknown> {
   // The parser's own message is left out, because it quotes the body, which may hold a BGP password.
-  const json = v.safeParse(v.pipe(v.string(), v.parseJson()), new TextDecoder().decode(Buffer.concat(chunks)));
+  const json = v.safeParse(v.pipe(v.string(), v.parseJson()), await request.text());
   if (json.success) return json.output;
-  throw new HTTPException(400, { message: `the body is not JSON; a ${method} takes one JSON object` });
+  throw new HTTPException(400, { message: `the body is not JSON; a ${request.method} takes one JSON object` });
 }
 
 export function putChange(body: unknown): Change & { kind: 'put' } {

@@ -130,8 +130,7 @@ async function assemble(settings: UpdaterSettings, store: Store): Promise<Assemb
   });
   await announcers.started();
   const api = createApi({ ...parts, reporter, metrics, token });
-  // The updater may share its process with others, whose Request and Response must stay as they are.
-  return { handle: getRequestListener(api.fetch, { overrideGlobalObjects: false }), updater, stop };
+  return { handle: getRequestListener(api.fetch), updater, stop };
 }
 
 function defaultsFor({ bind, seconds = {} }: UpdaterSettings, driver: Driver, hasIpv6: boolean): Defaults {

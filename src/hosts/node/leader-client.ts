@@ -3,9 +3,10 @@
 import { Hono } from 'hono';
 import * as v from 'valibot';
 import type { PublishedKey } from '../../core/published.ts';
-import { limitBody, MEBIBYTE, readBody } from '../../http/body.ts';
+import { readBody } from '../../http/body.ts';
 import { guard } from '../../http/guard.ts';
 import type { Host } from '../../http/host.ts';
+import { limitBody } from '../../protocol/body-limit.ts';
 import { messageOf } from '../../protocol/log.ts';
 import { LEASE_SECONDS } from '../../runtime/leader-election.ts';
 import { Upstream } from '../../runtime/upstream.ts';
@@ -30,7 +31,7 @@ export interface Controllers {
 
 /** `local` must throw in a follower, so that no call is passed on twice. */
 export function internalRoutes(host: Host, local: () => Controllers): Hono {
-  const limit = limitBody(MEBIBYTE, 'no follower sends that much');
+  const limit = limitBody(1, 'no follower sends that much');
   return new Hono().post('/internal', guard(host, 'KITELB_ADMIN_TOKEN'), limit, async (context) => {
     const request = await readBody(context.req, "a follower's call", RequestSchema);
     const answer =

@@ -13,13 +13,14 @@ import { judgeService } from '../../core/admission/service.ts';
 import { judgeSetting } from '../../core/admission/settings.ts';
 import { BALANCER_KINDS, SERVICES } from '../../core/kinds.ts';
 import { tokenMatches } from '../../protocol/auth.ts';
-import { limitBody, MEBIBYTE, readBody } from '../body.ts';
+import { limitBody } from '../../protocol/body-limit.ts';
+import { readBody } from '../body.ts';
 import type { Host } from '../host.ts';
 import { cachingReader } from '../published.ts';
 import { throttledTrigger } from '../trigger.ts';
 
 /** The API server takes objects of up to 3 MiB, and an update carries two. */
-const REVIEW_BYTES_MAX = 8 * MEBIBYTE;
+const REVIEW_MIB_MAX = 8;
 
 type Judge = (request: AdmissionRequest) => AdmissionResponse | Promise<AdmissionResponse>;
 
@@ -27,7 +28,7 @@ export function admissionRoutes(host: Host): Hono {
   const app = new Hono();
   const trigger = throttledTrigger(host, 'admission');
   const read = cachingReader(host);
-  const limit = limitBody(REVIEW_BYTES_MAX, 'no API server sends that much');
+  const limit = limitBody(REVIEW_MIB_MAX, 'no API server sends that much');
 
   function webhook(name: string, judge: Judge): void {
     app.post(`/admission/:token/${name}`, requirePathToken(host), limit, async (context) => {

@@ -3,12 +3,13 @@ import { HTTPException } from 'hono/http-exception';
 import * as v from 'valibot';
 import { readAuditEvent } from '../../core/audit.ts';
 import { BALANCER_KINDS } from '../../core/kinds.ts';
-import { limitBody, MEBIBYTE, readBody } from '../body.ts';
+import { limitBody } from '../../protocol/body-limit.ts';
+import { readBody } from '../body.ts';
 import { guard } from '../guard.ts';
 import { enabledExtensions, type Host } from '../host.ts';
 import { throttledTrigger } from '../trigger.ts';
 
-const BATCH_BYTES_MAX = 16 * MEBIBYTE;
+const BATCH_MIB_MAX = 16;
 
 const EventListSchema = v.object({
   kind: v.optional(v.literal('EventList')),
@@ -17,7 +18,7 @@ const EventListSchema = v.object({
 
 export function auditRoutes(host: Host): Hono {
   const trigger = throttledTrigger(host, 'audit');
-  const limit = limitBody(BATCH_BYTES_MAX, "lower the API server's --audit-webhook-batch-max-size", () => {
+  const limit = limitBody(BATCH_MIB_MAX, "lower the API server's --audit-webhook-batch-max-size", () => {
     // A batch too large to read still shows that much has happened.
     for (const { controller } of [host, ...enabledExtensions(host)]) trigger(controller);
   });

@@ -1,9 +1,9 @@
 import { type Context, Hono } from 'hono';
-import { bodyLimit } from 'hono/body-limit';
 import { HTTPException } from 'hono/http-exception';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import * as v from 'valibot';
 import { requireBearer } from '../../protocol/auth.ts';
+import { limitBody } from '../../protocol/body-limit.ts';
 import { describeIssues } from '../../protocol/issues.ts';
 import type { Log } from '../../protocol/log.ts';
 import { NETWORK_PATH, type NetworkReport, type Update, UpdateSchema } from '../protocol/wire.ts';
@@ -49,10 +49,7 @@ export function createApi({ database, northbound, tokens, log }: ApiParts): Hono
   app.use(
     NETWORK_PATH,
     requireBearer('KITELB_UPDATER_TOKEN', tokens.controller),
-    bodyLimit({
-      maxSize: BODY_MIB_MAX * 2 ** 20,
-      onError: (context) => context.json({ err: `the body is over the limit of ${BODY_MIB_MAX} MiB` }, 413),
-    }),
+    limitBody(BODY_MIB_MAX, 'the cluster has more pods and policies than tenant networks can carry'),
   );
   app.get(NETWORK_PATH, async (context) => context.json(await northbound.report(context.req.query('revision'))));
   app.put(NETWORK_PATH, (context) => accept(context, (update) => northbound.replace(update)));

@@ -28,9 +28,7 @@ export async function startNetworkUpdater(settings: NetworkUpdaterSettings): Pro
   const { listen, tls, tokens, log } = settings;
   const database = new Ovsdb(settings.northbound, 'OVN_Northbound');
   const northbound = new Northbound(database, log);
-  const handle = getRequestListener(createApi({ database, northbound, tokens, log }).fetch, {
-    overrideGlobalObjects: false,
-  });
+  const handle = getRequestListener(createApi({ database, northbound, tokens, log }).fetch);
   const server = tls ? createHttpsServer(tls, handle) : createHttpServer(handle);
   await once(server.listen(listen.port, listen.host), 'listening').catch((error: unknown) => {
     throw new Error(`cannot serve the API (${messageOf(error)}); check --listen`);
