@@ -71,8 +71,8 @@ export interface ElectorOptions {
 export class LeaderElector {
   readonly #options: ElectorOptions;
   #election: Election = { role: { kind: 'undecided' }, writableUntilMs: 0, error: undefined };
-  /** The last version of another holder's Lease, and when it was first seen. */
-  #observed: { version: string | undefined; atMs: number } | undefined;
+  /** Another holder's Lease, and since when it has been so. It is whole, since a restored etcd uses versions again. */
+  #observed: { lease: Lease | undefined; atMs: number } | undefined;
   /** The `acquireTime` of the last leader that it followed. */
   #followedTerm: string | undefined;
   #round: Promise<void> | undefined;
@@ -132,8 +132,8 @@ export class LeaderElector {
       ? ![undefined, '', this.#options.identity].includes(lease.spec.holderIdentity)
       : this.#election.role.kind === 'follower';
     if (!taken) return true;
-    const [version, nowMs] = [lease?.metadata.resourceVersion, this.#options.uptimeMs()];
-    if (!this.#observed || this.#observed.version !== version) this.#observed = { version, atMs: nowMs };
+    const nowMs = this.#options.uptimeMs();
+    if (!this.#observed || !sameJson(this.#observed.lease, lease)) this.#observed = { lease, atMs: nowMs };
     return nowMs - this.#observed.atMs >= (lease?.spec.leaseDurationSeconds ?? LEASE_SECONDS) * 1000;
   }
 

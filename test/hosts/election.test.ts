@@ -3,15 +3,16 @@ import { KubeClient } from '../../src/runtime/kube.ts';
 import { LeaderElector, type Role } from '../../src/runtime/leader-election.ts';
 import { Upstream } from '../../src/runtime/upstream.ts';
 
-/** Runs one round for each Lease that the API server shows, and returns the role after the last. */
-async function roleAfter(...specs: { holderIdentity: string; acquireTime: string }[]): Promise<Role> {
+/** Runs a round, a minute apart, for each Lease that the API server shows. Returns the role after the last. */
+async function roleAfter(...specs: Record<string, string>[]): Promise<Role> {
   let role: Role;
+  let uptimeMs = 0;
   let lease: object;
   const fetch = async () => Response.json(lease);
   const elector = new LeaderElector({
     kube: new KubeClient(new Upstream({ fetch, headers: {} }), 'https://api.kitelb.test'),
     clock: { now: () => 0, after: () => () => {} },
-    uptimeMs: () => 0,
+    uptimeMs: () => uptimeMs,
     identity: 'self',
     url: 'https://self.kitelb.test',
     isFit: () => true,
@@ -19,8 +20,9 @@ async function roleAfter(...specs: { holderIdentity: string; acquireTime: string
       role = election.role;
     },
   });
-  for (const [version, spec] of specs.entries()) {
-    lease = { metadata: { resourceVersion: String(version) }, spec };
+  for (const [at, { version = String(at), ...spec }] of specs.entries()) {
+    lease = { metadata: { resourceVersion: version }, spec };
+    uptimeMs += 60_000;
     await elector.start();
   }
   return role;
@@ -38,4 +40,10 @@ it('does not succeed its own old term, which a restore of etcd has brought back'
     kind: 'leader',
     succession: { previous: expect.not.stringMatching(/^[ab]$/) },
   });
+});
+
+it('does not take a renewed Lease for an expired one, when a restore of etcd has given it the same version', async () => {
+  const seen = { version: '7', holderIdentity: 'other', acquireTime: 'a', renewTime: 'b' };
+  expect(await roleAfter(seen, seen)).toMatchObject({ kind: 'leader' });
+  expect(await roleAfter(seen, { ...seen, renewTime: 'c' })).toMatchObject({ kind: 'follower' });
 });
