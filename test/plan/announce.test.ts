@@ -151,6 +151,20 @@ describe('an address for which another machine answers', () => {
     expect(world.health('late')).toMatch(/^Pending PoolExhausted: .*02:00:00:00:00:07/);
   });
 
+  it('is let go by a Service that was moving there, which serves on where it was', () => {
+    free();
+    world.addConfig('plain');
+    world.addService('web', {}, { 'config-name': 'plain' });
+    world.addService('neighbour', { loadBalancerIP: SECOND });
+    roles('Probing', 'Probing');
+    world.editService('web', {}, { 'config-name': 'pool' });
+    for (const host of [lb1, lb2]) host.addresses[FIRST] = CONFLICT;
+    roles('Announced', 'Standby');
+
+    expect(world.health('web')).toMatch(/^Degraded PoolExhausted/);
+    expect([lb1, lb2].map((host) => world.listeners('web', host).map(({ port }) => port))).toEqual([[8000], []]);
+  });
+
   it('is waited for by one that asked for it, which names the machine', () => {
     world.addService('web', { loadBalancerIP: FIRST });
     expect(world.health('web')).toMatch(/^Pending AddressInUse: .*02:00:00:00:00:07/);

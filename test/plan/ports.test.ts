@@ -161,6 +161,20 @@ describe('a port that another program holds', () => {
     expect(world.ports('dns')).toEqual(['8005/TCP', '8000/TCP']);
   });
 
+  it.each([[[]], [[8100, 8101]]])('is tried alone also by a Service that it was never refused to (%j)', (before) => {
+    world.addConfig('old', range(8100, 8101));
+    world.addConfig('tight', range(8200, 8201));
+    world.host.occupied.add(8201);
+    world.addService('refused', {}, { 'config-name': 'tight', ports: '8201' });
+    if (before.length > 0) world.addService('dns', { ports: [tcp(80), udp(53)] }, { 'config-name': 'old' });
+    world.addService('dns', { ports: [tcp(80), udp(53)] }, { 'config-name': 'tight' });
+    world.editService('refused', {}, { ports: '9' });
+
+    world.host.retryIsDue = true;
+    const sent = world.plan().desired.get(world.host.url)?.listeners;
+    expect(sent?.map(({ port }) => port).sort()).toEqual([...before, 8201]);
+  });
+
   it('is named in the same words to those who wait, whoever is trying it', () => {
     world.host.occupied.add(8005);
     world.addService('first', {}, { ports: '8005' });

@@ -59,8 +59,7 @@ export function renewClaim(
   const failed = isProblem(result);
 
   // With nowhere better to go, whatever was published keeps serving.
-  const isKept = (one: Allocation): boolean =>
-    published && ports.has(one) && (isPublished(one) || !context.ports.rejectionAt(one, 'current'));
+  const isKept = (one: Allocation): boolean => isPublished(one) && ports.has(one);
   const next = failed ? before.allocations.filter(isKept) : markFormerConfig(result.allocations, before, config);
   const allocations = retire(owner, next, context);
 

@@ -1,5 +1,6 @@
 /** Turns a claim's allocations into the listeners that updaters are sent, and says why any stays closed. */
 
+import { type Protocol, ProtocolSchema } from '../../../protocol/fields.ts';
 import { SocketTable } from '../../../protocol/sockets.ts';
 import type { Listener } from '../../../protocol/whole-state.ts';
 import { type Allocation, type Claim, describeSocket, isPublished } from '../../claim.ts';
@@ -62,7 +63,7 @@ export function listenersFor(
   }
   const all = claim.allocations.flatMap((allocation) => planned.get(allocation) ?? []);
   if (all.length === 1) return all;
-  return withoutClashes((claim.allocations.some(isPublished) ? retriesAlone : allOrNone)(all, context), context);
+  return withoutClashes((claim.allocations.some(isPublished) ? trialsAlone : allOrNone)(all, context), context);
 }
 
 function planListener(subject: Subject, context: Context): PlannedListener {
@@ -156,23 +157,30 @@ function rejectionOf(
   return { fresh, problem: { reason, message: `the updater refused ${describeSocket(listener)}: ${message}` } };
 }
 
-/** A new Service gets all of its ports on a host, or none. One that was refused is tried again alone. */
-function allOrNone(planned: PlannedListener[], { updaters }: Context): PlannedListener[] {
-  const hostOf = ({ allocation }: PlannedListener): string => updaters(allocation.updaterURL).id;
-  const fails = ({ state, rejected }: PlannedListener): boolean => state === 'Closed' || rejected;
+/** Its host has refused it, or the same number to another. It goes alone, or the rest might open only to close again. */
+function isTrial({ allocation, state, rejected, listener }: PlannedListener, { ports, updaters }: Context): boolean {
+  const isUntried = state === 'Waiting' && listener && !heldBy(updaters(allocation.updaterURL), listener);
+  const wasRefused = (protocol: Protocol): unknown => ports.rejectionAt({ ...allocation, protocol }, 'lasting');
+  return rejected || (isUntried === true && ProtocolSchema.options.some(wasRefused));
+}
+
+/** A new Service gets all of its ports on a host, or none. */
+function allOrNone(planned: PlannedListener[], context: Context): PlannedListener[] {
+  const hostOf = ({ allocation }: PlannedListener): string => context.updaters(allocation.updaterURL).id;
+  const fails = (one: PlannedListener): boolean => one.state === 'Closed' || isTrial(one, context);
   const failed = new Set(planned.filter(fails).map(hostOf));
   return planned.map((one) =>
     failed.has(hostOf(one)) && !fails(one) ? { ...one, listener: undefined, state: 'Closed', serving: false } : one,
   );
 }
 
-/** While a refused port is tried again, no other new one opens on that host: it might have to close a moment later. */
-function retriesAlone(planned: PlannedListener[], { updaters }: Context): PlannedListener[] {
-  const hostOf = ({ allocation }: PlannedListener): string => updaters(allocation.updaterURL).id;
+/** What is published stays open beside a trial. */
+function trialsAlone(planned: PlannedListener[], context: Context): PlannedListener[] {
+  const hostOf = ({ allocation }: PlannedListener): string => context.updaters(allocation.updaterURL).id;
   const isNew = ({ allocation, state }: PlannedListener): boolean => state === 'Waiting' && !isPublished(allocation);
-  const retrying = new Set(planned.filter((one) => isNew(one) && one.rejected).map(hostOf));
+  const trying = new Set(planned.filter((one) => isNew(one) && isTrial(one, context)).map(hostOf));
   return planned.map((one) =>
-    isNew(one) && !one.rejected && retrying.has(hostOf(one)) ? { ...one, listener: undefined } : one,
+    isNew(one) && trying.has(hostOf(one)) && !isTrial(one, context) ? { ...one, listener: undefined } : one,
   );
 }
 
