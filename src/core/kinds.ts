@@ -1,10 +1,10 @@
 import type * as v from 'valibot';
-import { API_VERSION, CONDITIONS, SERVICE_FINALIZER, SYSTEM_NAMESPACE, WATCH_ENDPOINTS_LABEL } from './names.ts';
+import { API_VERSION, SYSTEM_NAMESPACE, WATCH_ENDPOINTS_LABEL } from './names.ts';
 import { type EndpointSlice, EndpointSliceSchema } from './objects/endpoint-slice.ts';
 import { type LoadBalancer, LoadBalancerSchema } from './objects/load-balancer.ts';
 import type { KubeObject } from './objects/metadata.ts';
 import { type ClusterNode, NodeSchema } from './objects/node.ts';
-import { type Service, ServiceSchema } from './objects/service.ts';
+import { isOrWasLoadBalancer, type Service, ServiceSchema } from './objects/service.ts';
 import { type Setting, SettingSchema } from './objects/setting.ts';
 
 export interface Resource {
@@ -31,12 +31,7 @@ export const SERVICES: Kind<Service> = {
   resource: 'services',
   namespaced: true,
   schema: ServiceSchema,
-  // After a change of type, only kitelb's own marks show that there is something to clean up.
-  matters: ({ metadata, spec, status }) =>
-    spec.type === 'LoadBalancer' ||
-    metadata.finalizers.includes(SERVICE_FINALIZER) ||
-    WATCH_ENDPOINTS_LABEL in metadata.labels ||
-    status.conditions.some(({ type }) => type === CONDITIONS.serviceReady),
+  matters: (service) => isOrWasLoadBalancer(service) || Boolean(service.spec.externalIPs?.length),
 };
 
 export const NODES: Kind<ClusterNode> = {

@@ -194,6 +194,16 @@ describe('an address that a Service shows from its last controller', () => {
     expect(world.ingress('foreign')).toEqual([{ ip: at(220) }]);
   });
 
+  it("is not given out from among a Service's externalIPs, nor taken from one that has it", () => {
+    addPool('pool', [`${at(220)}-${at(229)}`]);
+    world.addService('first');
+    world.addService('by-hand', { type: 'ClusterIP', externalIPs: [at(220), at(221)] });
+    world.addService('second', { externalIPs: [at(222)] });
+
+    expect([world.addresses('first'), world.addresses('second')]).toEqual([[at(220)], [at(222)]]);
+    expect([...world.settle().outcomes.keys()]).toEqual(['default/first', 'default/second']);
+  });
+
   it('leads to its pool, though that is no default, in any spelling', () => {
     addPool('open', [at(10), '2001:db8:1::1']);
     world.addService('old', { ipFamilies: ['IPv4', 'IPv6'] }, {}, showing(at(21), '2001:DB8:0::5'));

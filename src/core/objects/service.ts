@@ -2,7 +2,7 @@ import * as v from 'valibot';
 import { canonicalHost, PortSchema, SecondsSchema, wholeNumber } from '../../protocol/fields.ts';
 import { FOREIGN_ANNOTATIONS } from '../foreign-annotations.ts';
 import { FamilySchema } from '../ip.ts';
-import { ANNOTATIONS, GROUP, SERVICE_FINALIZER, WATCH_ENDPOINTS_LABEL } from '../names.ts';
+import { ANNOTATIONS, CONDITIONS, GROUP, SERVICE_FINALIZER, WATCH_ENDPOINTS_LABEL } from '../names.ts';
 import { ConditionsSchema, FinalizersSchema, keysWhere, MetadataSchema } from './metadata.ts';
 
 const KNOWN_ANNOTATIONS: readonly string[] = Object.values(ANNOTATIONS);
@@ -51,6 +51,7 @@ export const ServiceSchema = v.object({
     ipFamilies: v.nullish(v.array(FamilySchema), []),
     ipFamilyPolicy: v.optional(v.string()),
     loadBalancerIP: v.optional(v.string()),
+    externalIPs: v.nullish(v.array(v.string())),
     loadBalancerSourceRanges: v.optional(v.array(v.string())),
     externalTrafficPolicy: v.optional(v.string()),
     healthCheckNodePort: OptionalPortSchema,
@@ -80,4 +81,15 @@ export function addressesShown(service: Service): string[] {
 
 export function hasFinalizer({ metadata }: { metadata: { finalizers: readonly string[] } }): boolean {
   return metadata.finalizers.includes(SERVICE_FINALIZER);
+}
+
+/** After a change of type, only kitelb's own marks show that there is something to clean up. */
+export function isOrWasLoadBalancer(service: Service): boolean {
+  const { metadata, spec, status } = service;
+  return (
+    spec.type === 'LoadBalancer' ||
+    hasFinalizer(service) ||
+    WATCH_ENDPOINTS_LABEL in metadata.labels ||
+    status.conditions.some(({ type }) => type === CONDITIONS.serviceReady)
+  );
 }

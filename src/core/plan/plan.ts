@@ -8,14 +8,14 @@ import type { Claim } from '../claim.ts';
 import { type Cluster, LOAD_BALANCERS, SERVICES } from '../kinds.ts';
 import { type LoadBalancer, ownerUidOf } from '../objects/load-balancer.ts';
 import { oldestFirst } from '../objects/metadata.ts';
-import type { Service } from '../objects/service.ts';
+import { isOrWasLoadBalancer, type Service } from '../objects/service.ts';
 import type { ConfigReport } from '../report.ts';
 import type { Outcome } from '../status/outcome.ts';
 import { reportConfigs } from '../status/settings.ts';
 import type { DesiredState, Updaters, UpdaterView } from '../updater-view.ts';
 
 import { gatherClaims, suffices } from './allocation/holders.ts';
-import { type Applicant, allocationOrder } from './allocation/order.ts';
+import { type Applicant, allocationOrder, reserveExternalIps } from './allocation/order.ts';
 import { cacheable, carryOver, type DecisionCache } from './cache.ts';
 import type { Catalog } from './catalog.ts';
 import { type Context, contextFor } from './context.ts';
@@ -54,7 +54,8 @@ export interface Plan {
 
 export function plan({ cluster, policy, updaters, claims: stored, previous }: PlanInput): Plan {
   const context = contextFor(cluster, updaters, policy);
-  const services = cluster.all(SERVICES).toSorted(oldestFirst);
+  const services = cluster.all(SERVICES).filter(isOrWasLoadBalancer).sort(oldestFirst);
+  reserveExternalIps(context);
   const cache = carryOver(previous?.cache, services, stored, updaters, context);
 
   const open = services.filter(({ metadata }) => !cache.byUid.has(metadata.uid));

@@ -4,6 +4,8 @@ import * as v from 'valibot';
 import { ProtocolSchema } from '../../../protocol/fields.ts';
 import type { Allocation, Claim } from '../../claim.ts';
 import { LOAD_BALANCERS, NODES, SERVICES } from '../../kinds.ts';
+import { keyOf } from '../../objects/metadata.ts';
+import { addressOf } from '../../objects/service.ts';
 import { isProblem } from '../../problem.ts';
 import type { Applied } from '../../updater-view.ts';
 import type { Context } from '../context.ts';
@@ -73,6 +75,14 @@ function reserveAddresses({ owner, ownership, evidence }: Applicant, held: Claim
     for (const { port, protocol } of evidence || ownership.kind === 'ended' ? [] : ports) {
       if (v.is(ProtocolSchema, protocol)) context.ports.take({ address, port, protocol }, holder);
     }
+  }
+}
+
+/** kube-proxy takes the traffic to these addresses, whatever the Service's type. */
+export function reserveExternalIps({ cluster, addresses }: Context): void {
+  for (const { metadata, spec } of cluster.all(SERVICES)) {
+    for (const ip of spec.externalIPs ?? [])
+      addresses.noteShown(addressOf({ ip }), { uid: metadata.uid, service: keyOf(metadata) });
   }
 }
 
