@@ -232,14 +232,17 @@ export class Controller implements Reconciler {
     const { version } = this.#claims;
     this.#plan = next;
     this.#claims.replace(next.claims);
+    const claimsChanged = this.#claims.version !== version;
     this.#fleet.apply(next);
     const awaiting = servicesAwaiting(next, (url) => this.#fleet.isAnswerDue(url));
     this.#statusWriter?.write(next, awaiting);
+    // A config's counts follow the claims, and would take the API server's time from the Services that wait for it.
+    if (!claimsChanged) this.#statusWriter?.reviewSettings();
     this.#publisher.touch();
 
     this.#debouncer.planned(next.outcomes.size, planMs);
     // A port that this plan has freed is given out by the next.
-    if (this.#claims.version !== version) this.#debouncer.ask('routine');
+    if (claimsChanged) this.#debouncer.ask('routine');
   }
 
   #makePlan(): Plan {

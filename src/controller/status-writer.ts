@@ -48,13 +48,13 @@ export class StatusWriter {
     this.#awaiting = awaiting;
     this.#orphans = new Map(plan.orphans.map((orphan) => [keyOf(orphan.metadata), orphan]));
     this.#takeSettings(plan);
-    this.#queue.review([
-      ...decidedAfresh,
-      ...this.#changed.keys(),
-      ...this.#orphans.keys(),
-      ...this.#settingJobs.keys(),
-    ]);
+    this.#queue.review([...decidedAfresh, ...this.#changed.keys(), ...this.#orphans.keys()]);
     this.#changed.clear();
+  }
+
+  /** Brings the statuses of all configs and subnets up to date. One that was edited does not wait for this. */
+  reviewSettings(): void {
+    this.#queue.review(this.#settingJobs.keys());
   }
 
   noteChange(kind: Kind, key: string, urgency: Urgency): void {

@@ -46,7 +46,8 @@ export class Balancer {
     directory: string,
     private readonly log: Log,
   ) {
-    this.held = new HeldSockets(join(directory, 'sockets'));
+    const hasDaemon = driver.usesSockets && driver.name !== 'builtin';
+    this.held = new HeldSockets(hasDaemon ? join(directory, 'sockets') : undefined);
     this.substitutes = new SubstitutePorts(join(directory, 'substitute-ports.json'));
     this.inherited = new InheritedConfig(join(directory, 'inherited-config.json'));
   }

@@ -1,6 +1,6 @@
-import { mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
-import { open, rename, rm } from 'node:fs/promises';
+import { closeSync, fsync, mkdirSync, openSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
+import { promisify } from 'node:util';
 import * as v from 'valibot';
 import { errorCode } from '../protocol/log.ts';
 
@@ -65,19 +65,20 @@ export function ifPossible(write: () => unknown): void {
   }
 }
 
-/** Atomic too, and on the disk when it resolves. */
+/** Atomic too, and on the disk when it resolves. Only the waits for the disk are worth a turn in the thread pool. */
 export async function writeDurably(path: string, text: string): Promise<void> {
-  const file = await open(draftOf(path), 'w', 0o600);
   try {
-    await file.writeFile(text);
-    await file.sync();
+    writeFileSync(draftOf(path), text, { mode: 0o600 });
+    await flush(draftOf(path));
   } catch (error) {
-    await rm(draftOf(path));
+    rmSync(draftOf(path), { force: true });
     throw error;
-  } finally {
-    await file.close();
   }
-  await rename(draftOf(path), path);
-  const folder = await open(dirname(path), 'r');
-  await folder.sync().finally(() => folder.close());
+  renameSync(draftOf(path), path);
+  await flush(dirname(path));
+}
+
+async function flush(path: string): Promise<void> {
+  const descriptor = openSync(path, 'r');
+  await promisify(fsync)(descriptor).finally(() => closeSync(descriptor));
 }

@@ -9,8 +9,9 @@ import { socketName, socketsOf } from './sockets.ts';
 export class HeldSockets {
   private names: Set<string>;
 
-  constructor(private readonly path: string) {
-    this.names = new Set(readIfPresent(path)?.split('\n'));
+  /** There is no `path` where there is no daemon to adopt. */
+  constructor(private readonly path: string | undefined) {
+    this.names = new Set(path && readIfPresent(path)?.split('\n'));
   }
 
   mayHold(name: string): boolean {
@@ -33,7 +34,7 @@ export class HeldSockets {
 
   private write(names: string[]): void {
     this.names = new Set(names);
-    writeIfPossible(this.path, [...this.names].sort().join('\n'));
+    if (this.path) writeIfPossible(this.path, [...this.names].sort().join('\n'));
   }
 }
 

@@ -108,8 +108,9 @@ export class Reporter {
     });
   }
 
+  /** The call that made the change is answered first. */
   changed(): void {
-    for (const wake of this.waiting) wake();
+    for (const wake of this.waiting) setImmediate(wake);
   }
 
   close(): void {
