@@ -1,6 +1,7 @@
 /** Reads what the controller has published. */
 
 import * as v from 'valibot';
+import { memoize } from '../core/collections.ts';
 import { PUBLISHED, PUBLISHED_FORMAT, type Published, type PublishedKey } from '../core/published.ts';
 import { messageOf } from '../protocol/log.ts';
 import { within } from './deadline.ts';
@@ -15,6 +16,21 @@ const PATIENCE_MS = 1000;
 
 const RecordSchema = v.object({ format: v.literal(PUBLISHED_FORMAT), value: v.unknown() });
 
+type Opener<Value> = (record: v.InferOutput<typeof RecordSchema>) => Value | undefined;
+
+function openerFor<Value>(schema: v.GenericSchema<unknown, Value>): Opener<Value> {
+  return memoize(({ value }) => {
+    const result = v.safeParse(schema, value);
+    return result.success ? result.output : undefined;
+  });
+}
+
+const OPENERS: { [Key in PublishedKey]: Opener<Published[Key]> } = {
+  configs: openerFor(PUBLISHED.configs),
+  ports: openerFor(PUBLISHED.ports),
+  status: openerFor(PUBLISHED.status),
+};
+
 type Reader = <Key extends PublishedKey>(key: Key) => Promise<Published[Key] | undefined>;
 
 /** Undefined where the record is missing, late, unreadable or of another format. */
@@ -24,8 +40,7 @@ export async function readPublished<Key extends PublishedKey>(
 ): Promise<Published[Key] | undefined> {
   try {
     const record = await within(PATIENCE_MS, host.readPublished(key));
-    const result = v.safeParse(PUBLISHED[key], v.is(RecordSchema, record) ? record.value : undefined);
-    return result.success ? result.output : undefined;
+    return v.is(RecordSchema, record) ? OPENERS[key](record) : undefined;
   } catch (error) {
     host.log('warn', 'the published state cannot be read', { key, error: messageOf(error) });
     return undefined;

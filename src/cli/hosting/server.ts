@@ -3,7 +3,6 @@
 import { access, constants, mkdir } from 'node:fs/promises';
 import type { RequestListener } from 'node:http';
 import { resolve } from 'node:path';
-import { setFlagsFromString } from 'node:v8';
 import type { CandidateOptions } from '../../hosts/node/candidate.ts';
 import { NodeHost } from '../../hosts/node/index.ts';
 import { type CertificateSource, openTlsPort } from '../../hosts/node/tls-port.ts';
@@ -23,8 +22,6 @@ import { certificateFromFiles, ownCertificate } from './server-certificate.ts';
 const STOP_TIMEOUT_MS = 3000;
 
 export async function startServer(options: ServeOptions): Promise<void> {
-  // V8 otherwise keeps what a burst made it take. With 50 Services this saves 35 MiB, for an eighth more processor time.
-  setFlagsFromString('--optimize-for-size');
   let host: NodeHost | undefined;
   for (const signal of ['SIGINT', 'SIGTERM']) {
     process.once(signal, async () => {

@@ -53,7 +53,7 @@ export class ControllerThread implements Controllers {
   readonly #settings: ThreadSettings;
   readonly #parent: ParentApi;
   readonly #log: Log;
-  readonly #published = new Map<PublishedKey, string>();
+  readonly #published = new Map<PublishedKey, { text: string; record?: unknown }>();
   readonly #checks = setInterval(() => this.#check(), CHECK_MS);
   #current: { worker: Worker; api: ThreadApi };
   #missedChecks = 0;
@@ -62,7 +62,7 @@ export class ControllerThread implements Controllers {
 
   constructor(settings: Omit<ThreadSettings, 'restarts'>, kubeAccess: KubeAccessSource | undefined, log: Log) {
     this.#settings = { ...settings, restarts: 0 };
-    this.#parent = { kubeAccess, publish: async (key, text) => void this.#published.set(key, text) };
+    this.#parent = { kubeAccess, publish: async (key, text) => void this.#published.set(key, { text }) };
     this.#log = log;
     this.#current = this.#start();
   }
@@ -78,8 +78,11 @@ export class ControllerThread implements Controllers {
     return this.isResponsive && this.#storeWorks;
   }
 
+  /** The same object until the record is published again, so that what is worked out from it can be kept. */
   async readPublished(key: PublishedKey): Promise<unknown> {
-    return JSON.parse(this.#published.get(key) ?? 'null');
+    const published = this.#published.get(key);
+    if (published) published.record ??= JSON.parse(published.text);
+    return published?.record;
   }
 
   update(live: LiveSettings): void {
