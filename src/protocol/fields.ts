@@ -5,7 +5,7 @@ const DNS_NAME = /^(?=.{1,253}$)([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z]([a-
 
 /** Stricter than ipaddr.js, which also takes octal, short forms and zone ids. */
 export function isIp(text: string): boolean {
-  return ipaddr.IPv4.isValidFourPartDecimal(text) || (/^[0-9a-f:.]+$/i.test(text) && ipaddr.IPv6.isValid(text));
+  return v.IPV4_REGEX.test(text) || (/^[0-9a-f:.]+$/i.test(text) && ipaddr.IPv6.isValid(text));
 }
 
 export function isCidr(text: string): boolean {
@@ -14,7 +14,7 @@ export function isCidr(text: string): boolean {
 
 /** One spelling for each address or name, so that equal hosts compare equal as text. */
 export function canonicalHost(host: string): string {
-  return isIp(host) ? ipaddr.parse(host).toString() : host.toLowerCase();
+  return host.includes(':') && isIp(host) ? ipaddr.parse(host).toString() : host.toLowerCase();
 }
 
 /** A host as it must be written in front of `:port`. */
