@@ -15,6 +15,7 @@ const EVERY_DRIVER: readonly Capability[] = [
   'affinity',
   'timeouts',
   'healthCheck',
+  'rangeSets',
   'reservations',
   'announce',
 ];

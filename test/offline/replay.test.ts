@@ -153,6 +153,17 @@ describe('manifests', () => {
     }
   });
 
+  it('serve a Service with a hundred ports and thousands of ranges, as an updater does', async () => {
+    const ports = Array.from({ length: 100 }, (_, at) => ({ name: `p${at}`, port: at + 1 }));
+    const loadBalancerSourceRanges = Array.from({ length: 5000 }, (_, at) => `198.18.${at >> 8}.${at & 255}/32`);
+    const wide = config({ portRange: { low: 8100, high: 8199 } });
+    const { listeners, pending } = await replayOf([
+      [wide, node(1), service('web', { ports, loadBalancerSourceRanges })],
+    ]);
+    expect([listeners.length, pending]).toEqual([100, []]);
+    expect(listeners.at(-1)?.settings?.sourceRanges).toHaveLength(5000);
+  });
+
   it('show what a plain updater cannot enforce', async () => {
     const files = [[...base, service('web', { loadBalancerSourceRanges: ['192.0.2.0/24'] })]];
     expect((await replayOf(files, { plainUpdaters: true })).pending).toMatchObject([{ reason: 'Unsupported' }]);
