@@ -26,10 +26,14 @@ export function describeWebhooks(scene: () => Json): void {
       response.end(JSON.stringify({ apiVersion, kind, response: { uid: review.uid, allowed: true } }));
     });
 
-    /** Admission is part of the write, so every call has come once the write returns. */
-    async function callsFor(write: Promise<unknown>): Promise<string[]> {
+    /**
+     * Admission is part of the write, so every call has come once the write returns. The API server tries a write on
+     * its cached copy first, and calls again if that was stale, so the next write waits for the cache.
+     */
+    async function callsFor(write: Promise<Json>): Promise<string[]> {
       calls.length = 0;
-      await write;
+      const { kind, metadata } = await write;
+      if (metadata.resourceVersion) await cluster.awaitCache(kind, metadata.resourceVersion);
       return [...calls];
     }
 

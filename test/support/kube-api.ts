@@ -75,6 +75,11 @@ export class KubeApi {
     return list.items as Json[];
   }
 
+  /** Resolves once the API server's cache of this kind has reached the version. */
+  async awaitCache(kind: KindName, resourceVersion: string): Promise<void> {
+    await this.request('GET', `${pathOf(resourceOf(kind))}?resourceVersion=${resourceVersion}`);
+  }
+
   /** Fills in `apiVersion`, and the namespace. */
   create(object: { kind: string; metadata: Json; [field: string]: unknown }, options?: WriteOptions): Promise<Json> {
     const kind = object.kind as KindName;
