@@ -13,7 +13,7 @@ import { SERVICE_NAMES } from './users/tenants.ts';
 import { Users } from './users/users.ts';
 import { World } from './world.ts';
 
-const EDITS_PER_ROUND = 12;
+const EDITS_PER_ROUND = 16;
 /** Longer than any call or webhook stays under way, and than a write waits to be stored. */
 const IN_FLIGHT_MS = 31_000;
 const BACKOFF_MS_MAX = 5 * 60_000;
@@ -152,9 +152,9 @@ class Story {
       await clock.advance(waitMs - QUIET_MS);
       const { writes } = world;
       await clock.advance(QUIET_MS);
-      const [complaint] = audit.complaints();
-      if (!complaint && world.writes === writes) break;
-      if (clock.now() > deadlineMs) throw new Error(`it never settles: ${complaint ?? 'it keeps writing'}`);
+      const complaints = [...audit.complaints()].join('; ');
+      if (!complaints && world.writes === writes) break;
+      if (clock.now() > deadlineMs) throw new Error(`it never settles: ${complaints || 'it keeps writing'}`);
     }
     world.note('all is settled');
     this.#referee.settled();
