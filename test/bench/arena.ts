@@ -5,19 +5,19 @@ import http from 'node:http';
 import net from 'node:net';
 import { availableParallelism } from 'node:os';
 import { text } from 'node:stream/consumers';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { answerJson, endToEnd, relay } from '../../src/cli/hosting/relay.ts';
 import { SERVICES } from '../../src/core/kinds.ts';
 import { type Kitelb, prepareKitelb } from '../support/kitelb.ts';
 import type { Json } from '../support/kube-api.ts';
 import { freeLoopbackAddress, freePort, freePortRange } from '../support/ports.ts';
+import { until } from '../support/until.ts';
 import { startUpdater, type TestUpdater } from '../support/updater.ts';
 import { watch } from './watch.ts';
 
 export const NODE_COUNT = 100;
 const PORT_COUNT = 1100;
 const NGINX_WORKERS = Math.min(availableParallelism(), 4);
-const WAIT_MS_MAX = 10 * 60_000;
+export const WAIT_MS_MAX = 10 * 60_000;
 
 export interface UpdaterWrite {
   calledAtMs: number;
@@ -95,11 +95,14 @@ export class Arena {
   /** Waits until neither the cluster nor the updater has been written to for two seconds. */
   async untilQuiet(): Promise<void> {
     let last = -1;
-    await until(async () => {
-      const before = last;
-      last = (await this.counters()).apiWrites + this.updaterWrites.length;
-      return last === before && this.updaterWrites.every(({ answeredAtMs }) => answeredAtMs);
-    }, 2000);
+    await until(
+      async () => {
+        const before = last;
+        last = (await this.counters()).apiWrites + this.updaterWrites.length;
+        return last === before && this.updaterWrites.every(({ answeredAtMs }) => answeredAtMs);
+      },
+      { intervalMs: 2000, timeoutMs: WAIT_MS_MAX },
+    );
   }
 
   async close(): Promise<void> {
@@ -143,13 +146,5 @@ export class Arena {
   private async listen(server: net.Server, port: number, host: string): Promise<void> {
     await once(server.listen(port, host).unref(), 'listening');
     this.closers.push(() => server.close());
-  }
-}
-
-export async function until(holds: () => unknown, intervalMs = 5): Promise<void> {
-  const deadlineMs = performance.now() + WAIT_MS_MAX;
-  while (!(await holds())) {
-    if (performance.now() > deadlineMs) throw new Error(`gave up waiting for ${holds}`);
-    await sleep(intervalMs);
   }
 }

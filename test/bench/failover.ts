@@ -8,12 +8,14 @@ import { Stage } from '../lab/announce/stage.ts';
 import { inLab } from '../lab/rig/bench.ts';
 import { canRunLabCluster } from '../lab/rig/cluster.ts';
 import type { Machine } from '../lab/rig/machine.ts';
+import { until } from '../support/until.ts';
 import { duration, type Figure, median } from './figure.ts';
 
 const TRIALS = 3;
 const CONNECTIONS = 40;
 const ADDRESSES = 250;
-const WAIT_MS = 180_000;
+/** For a wait that is being timed. */
+const CLOSELY = { intervalMs: 10 };
 const BACKLOG_MS = 30_000;
 /** Longer than any failover that meets its goal. */
 const OUTAGE_MS = 2500;
@@ -46,10 +48,10 @@ async function takeover(stage: Stage): Promise<Figure> {
   const [node] = stage.nodes as [Machine];
   await node.sh(`ip address add ${MOVED}/32 dev eth0`);
   await stage.addService('moved', { loadBalancerIP: MOVED });
-  await until('the conflict', async () => (await stage.events('moved')).some((event) => event.includes('MAC')));
+  await until(async () => (await stage.events('moved')).some((event) => event.includes('MAC')));
   const began = performance.now();
   await node.sh(`ip address del ${MOVED}/32 dev eth0`);
-  await until('the takeover', () => stage.holderOf(MOVED));
+  await until(() => stage.holderOf(MOVED), CLOSELY);
   return timed("Another machine's last answer for an address → a host has it", [performance.now() - began], 2000);
 }
 
@@ -63,7 +65,7 @@ async function* bgp(stage: Stage): AsyncGenerator<Figure> {
   // With two routes, half of the connections never fail. Those from one source address all take one route.
   await router.machine.sh('sysctl -qw net.ipv4.fib_multipath_hash_policy=0');
   yield* failovers(stage, 'BGP with BFD', ROUTED, 1500, async () => {
-    await until('both routes', hasBothRoutes);
+    await until(hasBothRoutes);
     const route = await router.machine.sh(`ip route get ${ROUTED} from ${stage.lan.outside.ipv4} iif eth1`);
     return machines.find(({ ipv4 }) => route.includes(`via ${ipv4} `));
   });
@@ -75,7 +77,7 @@ async function* manyAddresses(stage: Stage): AsyncGenerator<Figure> {
   const spec = (index: number) => ({ loadBalancerIP: wide(index), allocateLoadBalancerNodePorts: false });
   for (let index = 1; index <= ADDRESSES; index++) await stage.addService(`wide${index}`, spec(index));
   const status = async (): Promise<Status> => sleep(1000).then(() => stage.kitelb.status());
-  await until('every Service to be Ready', async () => {
+  await until(async () => {
     const ready = (await status()).services.filter(({ config, phase }) => config === 'wide' && phase === 'Ready');
     return ready.length === ADDRESSES;
   });
@@ -96,9 +98,9 @@ async function* manyAddresses(stage: Stage): AsyncGenerator<Figure> {
 async function serve(stage: Stage, name: string, address: string): Promise<number> {
   const began = performance.now();
   await stage.addService(name, { loadBalancerIP: address });
-  await until(`an answer from ${address}`, async () => {
+  await until(async () => {
     return typeof (await stage.lan.outside.call(address, 80, { timeoutMs: 50 })) !== 'string';
-  });
+  }, CLOSELY);
   return performance.now() - began;
 }
 
@@ -114,7 +116,7 @@ async function* failovers(
   let lost = 0;
   for (let trial = 0; trial < TRIALS; trial++) {
     await sleep(SETTLE_MS);
-    const victim = await until('a holder', carrier);
+    const victim = await until(carrier);
     const held = await lan.outside.hold(address, 80, CONNECTIONS);
     const dialling = await lan.outside.dial(address, 80);
     await lan.cutOff(victim);
@@ -138,10 +140,4 @@ function timed(work: string, samples: readonly number[], goalMs: number): Figure
   const measured =
     samples.length > 1 ? `${duration(median(samples))} (slowest ${duration(slowest)})` : duration(slowest);
   return { work, measured, goal: duration(goalMs), met: slowest <= goalMs };
-}
-
-async function until<Found>(what: string, find: () => Promise<Found | false | undefined>): Promise<Found> {
-  const found = await waitFor(WAIT_MS, async () => (await find()) || undefined);
-  if (found === undefined) throw new Error(`waited in vain for ${what}`);
-  return found;
 }

@@ -2,7 +2,8 @@
 
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ControlPlane, until } from '../network/rig/control-plane.ts';
+import { ControlPlane } from '../network/rig/control-plane.ts';
+import { until } from '../support/until.ts';
 import { againstFloor, type Figure } from './figure.ts';
 
 const NODES = 50;

@@ -8,7 +8,7 @@ import { type Cluster, startCluster } from '../support/cluster.ts';
 import { type Kitelb, prepareKitelb } from '../support/kitelb.ts';
 import { freePortRange } from '../support/ports.ts';
 import { Stage } from '../support/stage.ts';
-import { until } from './arena.ts';
+import { until } from '../support/until.ts';
 import { againstFloor, duration, type Figure, median } from './figure.ts';
 import { watch } from './watch.ts';
 
@@ -108,7 +108,7 @@ async function createTimer(cluster: Cluster): Promise<() => Promise<number>> {
       metadata: { name },
       spec: { type: 'LoadBalancer', ports: [{ port: 80 }] },
     });
-    await until(() => publishedAtMs.has(name), 20);
+    await until(() => publishedAtMs.has(name), { intervalMs: 20 });
     return publishedAtMs.get(name) - sentAtMs;
   };
 }

@@ -6,7 +6,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { unique } from '../../src/core/collections.ts';
 import { LOAD_BALANCERS } from '../../src/core/kinds.ts';
 import { call } from '../support/http.ts';
-import { type Arena, NODE_COUNT, until } from './arena.ts';
+import { until } from '../support/until.ts';
+import { type Arena, NODE_COUNT, WAIT_MS_MAX } from './arena.ts';
 import { median } from './figure.ts';
 import { timeNginx } from './updater.ts';
 import { watch } from './watch.ts';
@@ -25,7 +26,7 @@ export async function timeCreates(arena: Arena, count: number, pauseMs: number):
     const next = arena.updaterWrites.length;
     const sentAtMs = performance.now();
     await arena.createService(name);
-    await until(() => arena.publishedAtMs.has(name), 20);
+    await until(() => arena.publishedAtMs.has(name), { intervalMs: 20 });
     samples.push((arena.updaterWrites[next]?.calledAtMs ?? Number.NaN) - sentAtMs);
   }
   return samples;
@@ -40,7 +41,7 @@ export async function timeBurst(arena: Arena): Promise<number> {
     for (const name of names) await arena.createService(name);
   };
   await Promise.all(Array.from({ length: CREATORS }, create));
-  await until(() => arena.publishedAtMs.size === total, 20);
+  await until(() => arena.publishedAtMs.size === total, { timeoutMs: WAIT_MS_MAX });
   return Math.max(...arena.publishedAtMs.values()) - startMs;
 }
 
@@ -82,7 +83,9 @@ export async function timeNodeFailures(arena: Arena, rounds: number) {
     const backlog = 2 * arena.publishedAtMs.size - written;
     await arena.setReady(node, false);
     // A controller that calls once for each Service is done when it has paused.
-    await until(() => writes.length > first && performance.now() - (writes.at(-1)?.answeredAtMs ?? Number.NaN) > 200);
+    await until(() => writes.length > first && performance.now() - (writes.at(-1)?.answeredAtMs ?? Number.NaN) > 200, {
+      intervalMs: 5,
+    });
     const ms = (writes.at(-1)?.answeredAtMs ?? Number.NaN) - sentAtMs;
     const reached = await arena.nodesReached();
     const healthy = arena.nodes.slice(node + 1);

@@ -25,8 +25,7 @@ const HeadersSchema = v.pipe(v.string(), v.parseJson(), v.record(v.string(), v.s
 export async function withdrawListeners(client: KubeClient, steps: Steps): Promise<void> {
   const catalog = new Catalog(await listObjects(client, CONFIGS), await listObjects(client, SUBNETS));
   const objects = await listObjects(client, LOAD_BALANCERS);
-  const clusterId = (await client.get('api/v1/namespaces/kube-system', MarkedSchema))?.metadata.uid;
-  if (clusterId === undefined) throw new Error('the cluster has no kube-system namespace to be known by');
+  const clusterId = await client.clusterId();
   const upstream = await updaterUpstream();
   const urls = catalog.updaterUrls();
 

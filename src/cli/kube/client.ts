@@ -45,6 +45,12 @@ export class KubeClient {
     return new KubeClient(await connect(choice));
   }
 
+  /** A cluster is known by the UID of its kube-system namespace. */
+  async clusterId(): Promise<string> {
+    const schema = v.object({ metadata: v.object({ uid: v.string() }) });
+    return v.parse(schema, await this.send('GET', 'api/v1/namespaces/kube-system')).metadata.uid;
+  }
+
   /** Undefined where there is no such object. */
   async get<Output>(path: string, schema: v.GenericSchema<unknown, Output>): Promise<Output | undefined> {
     const object = await this.send('GET', path).catch(ignoring(404));

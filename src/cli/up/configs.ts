@@ -167,3 +167,7 @@ export function leave(configs: readonly Config[], url: string): Config[] {
     return updatersIn(config).includes(url) ? withHosts(config, others) : config;
   });
 }
+
+export function labelOf({ kind, name }: Config): string {
+  return `${kind.kind.toLowerCase()}/${name}`;
+}

@@ -16,7 +16,7 @@ import { Steps } from '../cluster/steps.ts';
 import { applyUninstall } from '../cluster/uninstall.ts';
 import { KubeClient } from '../kube/client.ts';
 import { ensureSecrets, TOKEN_NAMES, trustBundle } from '../secrets/store.ts';
-import { editConfigs, leave, listConfigs, updatersIn } from './configs.ts';
+import { editConfigs, labelOf, leave, listConfigs, updatersIn } from './configs.ts';
 import { Foreground } from './foreground.ts';
 import {
   type HostSettings,
@@ -27,7 +27,6 @@ import {
   updaterUrl,
 } from './installation.ts';
 import type { DownOptions } from './options.ts';
-import { clusterIdOf } from './survey.ts';
 import { Systemd } from './systemd.ts';
 
 const HANDOVER_TIMEOUT_MS = 30_000;
@@ -50,7 +49,7 @@ export async function down(options: DownOptions): Promise<void> {
 
   const steps = new Steps(options);
   const client = options.hostOnly ? undefined : await KubeClient.open(options);
-  if (client && (await clusterIdOf(client)) !== settings.clusterId) {
+  if (client && (await client.clusterId()) !== settings.clusterId) {
     throw new Error('this host serves another cluster; check the kubeconfig and --name, or give --host-only');
   }
   const url = updaterUrl(settings);
@@ -66,7 +65,7 @@ export async function down(options: DownOptions): Promise<void> {
   // With no host left, finalizers would block every deletion, and Services would show addresses that do not answer.
   if (isLast) await applyUninstall(client, { withdraw: true }, steps);
   const left = client ? await editConfigs(client, (configs) => leave(configs, url)) : [];
-  for (const { kind, name } of left) steps.add(`${kind.kind.toLowerCase()}/${name}`, 'no longer lists this host');
+  for (const config of left) steps.add(labelOf(config), 'no longer lists this host');
   if (client && !isLast && (await handOver(settings))) steps.add('addresses', 'handed over');
 
   await (settings.foreground ? new Foreground(installation) : new Systemd(installation)).remove();

@@ -1,6 +1,5 @@
 /** Looks at the host and the cluster, and settles what `up` will do. It changes nothing. */
 
-import * as v from 'valibot';
 import { type ConfigSpec, readConfig } from '../../core/config.ts';
 import { configWarnings } from '../../core/config-warnings.ts';
 import { parseRange } from '../../core/ip.ts';
@@ -10,7 +9,6 @@ import { Ip } from '../../updater/linux/ip.ts';
 import { registeredWebhooks } from '../cluster/apply.ts';
 import { listObjects } from '../cluster/snapshot.ts';
 import { addressFacing } from '../hosting/own-url.ts';
-import type { KubeConnection } from '../kube/access.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { readShared } from '../secrets/shared.ts';
 import { homePath } from '../secrets/store.ts';
@@ -39,21 +37,13 @@ export interface Context {
   options: UpOptions;
   installation: Installation;
   manager: Manager;
-  connection: KubeConnection;
   client: KubeClient;
 }
 
-export async function clusterIdOf(client: KubeClient): Promise<string> {
-  const schema = v.object({ metadata: v.object({ uid: v.string() }) });
-  const namespace = await client.get('api/v1/namespaces/kube-system', schema);
-  if (!namespace) throw new Error('the cluster has no kube-system namespace to be known by; check the kubeconfig');
-  return namespace.metadata.uid;
-}
-
 export async function survey(context: Context): Promise<Survey> {
-  const { options, installation, manager, connection, client } = context;
+  const { options, installation, manager, client } = context;
   const { addresses = [], foreground = false } = options;
-  const clusterId = await clusterIdOf(client);
+  const clusterId = await client.clusterId();
   const configs = await listConfigs(client);
   const links = hasProgram('ip') ? await new Ip(() => {}).interfaces() : [];
   const network = { links, nodes: await listObjects(client, NODES) };
@@ -67,7 +57,7 @@ export async function survey(context: Context): Promise<Survey> {
     address:
       options.address ??
       saved?.address ??
-      (await findAddress([...addresses, ...(existing?.spec.addresses ?? [])], network, connection.server)),
+      (await findAddress([...addresses, ...(existing?.spec.addresses ?? [])], network, client.connection.server)),
     ports: { serve: options.port ?? before.ports.serve, updater: options.updaterPort ?? before.ports.updater },
     driver: options.driver ?? before.driver ?? 'nftables',
     classOnly: options.classOnly ?? saved?.classOnly ?? false,
@@ -120,26 +110,26 @@ const OTHER_CLUSTER =
 
 /** The hosts find each other by their addresses on the pool's link, so one there comes first. */
 async function findAddress(pool: readonly string[], network: Network, apiServer: string): Promise<string> {
+  const facing = await addressFacing(apiServer);
   const near = [
     ...pool.flatMap((text) => parseRange(text) ?? []).map(firstOf),
-    await addressFacing(apiServer),
+    facing,
     ...network.nodes.flatMap(({ status }) =>
       status.addresses.filter(({ type }) => type.endsWith('IP')).map(({ address }) => address),
     ),
   ];
   const isLoopback = (address: string): boolean => /^(127\.|::1$)/.test(address);
   const own = near.flatMap((address) => ownAddressNear(address, network) ?? []).find((address) => !isLoopback(address));
-  return own ?? addressFacing(apiServer);
+  return own ?? facing;
 }
 
 /** New secrets would lock the API server out of a controller that runs well. */
 async function findSecrets({
   options,
   installation,
-  connection,
   client,
 }: Context): Promise<{ home?: string | undefined; problems: string[] }> {
-  if (await readShared(connection.client)) return { problems: [] };
+  if (await readShared(client.connection.client)) return { problems: [] };
   const [webhook] = await registeredWebhooks(client);
   const [, controller, token] =
     /^(.*)\/admission\/([^/]+)\//.exec(webhook?.webhooks?.[0]?.clientConfig.url ?? '') ?? [];

@@ -14,13 +14,12 @@ import { Steps } from '../cluster/steps.ts';
 import { examine } from '../insight/doctor.ts';
 import { findingList } from '../insight/finding-list.ts';
 import { WorkerClient } from '../insight/worker-client.ts';
-import { connect } from '../kube/access.ts';
 import { ignoring, KubeClient } from '../kube/client.ts';
 import { hasNetwork } from '../network/manifests.ts';
 import { shareSecrets } from '../secrets/shared.ts';
 import { HOST_HOME, TOKEN_NAMES } from '../secrets/store.ts';
 import { nodesOffLink } from './choices.ts';
-import { type Config, editConfigs, join, updatersIn } from './configs.ts';
+import { type Config, editConfigs, join, labelOf, updatersIn } from './configs.ts';
 import { Foreground } from './foreground.ts';
 import { commandLines, locate, PROGRAMS, saveSettings, serveUrl } from './installation.ts';
 import type { UpOptions } from './options.ts';
@@ -34,8 +33,7 @@ export async function up(options: UpOptions): Promise<void> {
   if (process.platform !== 'linux') throw new Error('a balancer host runs Linux; "kitelb demo" runs anywhere');
   const installation = locate(options);
   const manager = options.foreground ? new Foreground(installation) : new Systemd(installation);
-  const connection = await connect(options);
-  const context = { options, installation, manager, connection, client: new KubeClient(connection) };
+  const context = { options, installation, manager, client: await KubeClient.open(options) };
   const found = await survey(context);
   if (found.problems.length > 0) throw new Error(['nothing was changed, because', ...found.problems].join('\n  - '));
 
@@ -83,10 +81,6 @@ function describeChoices({ settings, pool, network }: Survey): Record<string, st
   };
 }
 
-function labelOf({ kind, name }: Config): string {
-  return `${kind.kind.toLowerCase()}/${name}`;
-}
-
 function describeConfig(config: Config): string {
   const hosts = updatersIn(config).map((url) => URL.parse(url)?.hostname);
   const { addresses, default: isDefault } = config.spec;
@@ -106,7 +100,7 @@ function where({ foreground }: UpOptions): string {
 }
 
 async function setUp(context: Context, { settings, membership, earlierHome }: Survey, steps: Steps): Promise<void> {
-  const { options, installation, manager, connection, client } = context;
+  const { options, installation, manager, client } = context;
   const { home } = installation;
   await mkdir(home, { recursive: true, mode: 0o700 });
   if (earlierHome && earlierHome !== home) {
@@ -120,13 +114,13 @@ async function setUp(context: Context, { settings, membership, earlierHome }: Su
   await saveSettings(installation, settings);
 
   await client.send('POST', 'api/v1/namespaces', { metadata: { name: SYSTEM_NAMESPACE } }).catch(ignoring(409));
-  const sharing = await shareSecrets(connection.client);
+  const sharing = await shareSecrets(client.connection.client);
   // A token in the environment would hide the shared one, and could not be rotated.
   for (const name of TOKEN_NAMES) delete process.env[name];
   steps.add('secrets', sharing === 'given' ? 'shared through the cluster' : 'taken from the cluster');
 
   // The webhooks stay with the leader, so that no write waits for a host that is still starting.
-  const url = (await leaderUrl(connection.client)) ?? serveUrl(settings);
+  const url = (await leaderUrl(client.connection.client)) ?? serveUrl(settings);
   const { kubeconfig, context: kubeContext, alsoClass } = options;
   await applyInstall(
     { kubeconfig, context: kubeContext, alsoClass, url, standby: true, replaceSecrets: true },

@@ -1,10 +1,10 @@
 /** The API server, the Worker, the network updater and the northbound database, all real and all on loopback. */
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import { CLI, type Kitelb, type KitelbOptions, startKitelb } from '../../support/kitelb.ts';
 import type { Json } from '../../support/kube-api.ts';
 import { freePort } from '../../support/ports.ts';
 import { type Running, start } from '../../support/processes.ts';
+import { until } from '../../support/until.ts';
 import { NorthboundDatabase } from './northbound.ts';
 
 export const NODE_TOKEN = 'node-token-for-tests';
@@ -26,15 +26,6 @@ export interface PodOptions {
   annotations?: Record<string, string>;
   ports?: Json[];
   spec?: Json;
-}
-
-/** The benchmark uses this rig too, and runs outside vitest. */
-export async function until<Value>(ask: () => Promise<Value>): Promise<Value> {
-  for (const deadline = Date.now() + 120_000; Date.now() < deadline; await sleep(100)) {
-    const value = await ask();
-    if (value) return value;
-  }
-  throw new Error(`this never held: ${ask}`);
 }
 
 export class ControlPlane {

@@ -1,4 +1,3 @@
-import * as v from 'valibot';
 import { type CheckResult, failure, ok } from '../../../core/insight/check-result.ts';
 import type { Status } from '../../../core/report.ts';
 import { messageOf } from '../../../protocol/log.ts';
@@ -13,8 +12,6 @@ export const NOT_INSTALLED = failure(
   'run "kitelb install --url URL", with the https address at which the API server reaches the Worker',
 );
 
-const IdentitySchema = v.object({ metadata: v.object({ uid: v.string() }) });
-
 /** Gives no client for another cluster than the controller's, where every further check would mislead. */
 export async function openCluster(
   choice: KubeconfigChoice,
@@ -23,7 +20,7 @@ export async function openCluster(
   const remedy = "name the controller's cluster with --kubeconfig or --context";
   try {
     const client = await KubeClient.open(choice);
-    const { uid } = v.parse(IdentitySchema, await client.send('GET', 'api/v1/namespaces/kube-system')).metadata;
+    const uid = await client.clusterId();
     const served = status?.mode === 'connected' ? status.cluster.id : undefined;
     if (served === undefined || served === uid)
       return { client, result: ok(`the API server answers; its id is ${uid}`) };
