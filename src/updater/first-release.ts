@@ -7,9 +7,18 @@ import type { DriverListener } from './driver.ts';
 import { NoteFile } from './files.ts';
 import { filterState } from './state.ts';
 
-/** A state that the first release's controller can parse. It knows no SCTP, and refuses unknown fields of a listener. */
+/** About what fills a PUT, so the first release's controller can never have sent more. */
+const RANGES_SPELLED_OUT_MAX = 500_000;
+
+/** A state that the first release's controller can parse. It knows no SCTP and no shared ranges, and refuses unknown fields. */
 export function forFirstRelease(state: ClusterState): ClusterState {
-  const { nodeSets, listeners } = filterState(state, ({ protocol }) => protocol !== 'SCTP');
+  let rangeCount = 0;
+  const { nodeSets, listeners: all } = filterState(state, ({ protocol }) => protocol !== 'SCTP');
+  const listeners = all.filter(({ rangeSet }) => {
+    if (rangeSet === undefined) return true;
+    rangeCount += state.rangeSets?.[rangeSet]?.length ?? 0;
+    return rangeCount <= RANGES_SPELLED_OUT_MAX;
+  });
   return {
     nodeSets,
     listeners: listeners.map(({ forwarding: _, rangeSet, targets, ...listener }) => ({

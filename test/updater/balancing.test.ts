@@ -4,6 +4,7 @@ import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { expect, it, onTestFinished } from 'vitest';
 import { freeLoopbackAddress, freePort } from '../support/ports.ts';
+import { run } from '../support/processes.ts';
 import { askTcp, askUdp, openConnection, startBackend } from '../support/traffic.ts';
 import { describeDrivers, itOnDrivers, sharedRig } from './rig.ts';
 
@@ -61,6 +62,24 @@ describeDrivers((driver) => {
       expect(await askTcp(endpoint, { from: '127.0.5.1' })).toBe('a');
       await expect(askTcp(endpoint, { from: '127.0.6.1' })).rejects.toThrow();
     }
+  });
+
+  it('holds a large set once, however many listeners share it', async () => {
+    const { listener, put, a, updater } = await sharedRig(driver);
+    const many = Array.from({ length: 5000 }, (_, at) => `198.18.${at >> 8}.${at & 255}/32`);
+    const rangeSets = { office: [...many, '::/0', '127.0.5.9/24'] };
+    const all = [];
+    while (all.length < 20) all.push(await listener(`port-${all.length}`, { rangeSet: 'office' }));
+    const mentions = async () =>
+      (await run('grep', ['-roF', '--devices=skip', many[7], updater.stateDir])).stdout.split('\n').length - 1;
+
+    expect(await put(all, [a], 'one', { rangeSets })).toEqual({});
+    expect(await askTcp(all[19], { from: '127.0.5.1' })).toBe('a');
+    await expect(askTcp(all[19], { from: '127.0.6.1' })).rejects.toThrow();
+    // One is the updater's own state.
+    expect(await mentions()).toBe(driver === 'builtin' ? 1 : 2);
+    await put([await listener('open')], [a]);
+    expect(await mentions()).toBe(0);
   });
 
   it.skipIf(driver === 'haproxy')('carries a UDP reply of 60,000 bytes whole', async () => {

@@ -1,12 +1,29 @@
 import { BlockList } from 'node:net';
 import type { Target, Traffic } from '../../../protocol/whole-state.ts';
-import type { DriverListener, DriverTarget } from '../../driver.ts';
+import type { DriverListener, DriverTarget, RangeSet } from '../../driver.ts';
 import { ipFamily } from '../../sockets.ts';
 import { Rendezvous, usableTargets } from '../targets.ts';
 
+type Admitted = Record<'ipv4' | 'ipv6', BlockList>;
+
+/** The listeners of one Service share a set, which may have thousands of ranges. */
+const admittedBySet = new WeakMap<RangeSet, Admitted>();
+
+function admittedBy(set: RangeSet): Admitted {
+  const known = admittedBySet.get(set);
+  if (known) return known;
+  const admitted = { ipv4: new BlockList(), ipv6: new BlockList() };
+  for (const range of set.ranges) {
+    const [address = '', prefix] = range.split('/');
+    admitted[ipFamily(address)].addSubnet(address, Number(prefix), ipFamily(address));
+  }
+  admittedBySet.set(set, admitted);
+  return admitted;
+}
+
 /** One version of a listener: whom it admits, and where it sends them. */
 export class Route {
-  private readonly admitted = { ipv4: new BlockList(), ipv6: new BlockList() };
+  private readonly admitted: Admitted | undefined;
   private readonly targets: DriverTarget[];
   private readonly affinity: Rendezvous | undefined;
   private turn: number;
@@ -20,14 +37,11 @@ export class Route {
     this.turn = former?.turn ?? 0;
     this.targets = usableTargets(listener);
     this.affinity = listener.affinity && new Rendezvous(this.targets);
-    for (const range of listener.sourceRanges?.ranges ?? []) {
-      const [address = '', prefix] = range.split('/');
-      this.admitted[ipFamily(address)].addSubnet(address, Number(prefix), ipFamily(address));
-    }
+    this.admitted = listener.sourceRanges && admittedBy(listener.sourceRanges);
   }
 
   admits(client: string): boolean {
-    return this.listener.sourceRanges === undefined || this.admitted[ipFamily(client)].check(client, ipFamily(client));
+    return this.admitted === undefined || this.admitted[ipFamily(client)].check(client, ipFamily(client));
   }
 
   has({ host, port }: Target): boolean {

@@ -1,15 +1,15 @@
-import { mkdirSync } from 'node:fs';
+import { mkdirSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf } from '../../../protocol/log.ts';
 import type { HostWarning, Traffic } from '../../../protocol/whole-state.ts';
 import type { Driver, DriverListener, DriverOptions, Failure } from '../../driver.ts';
-import { writeIfChanged } from '../../files.ts';
+import { ifPossible, writeIfChanged } from '../../files.ts';
 import { openFilesMax } from '../limits.ts';
 import { findProgram, run, unprivilegedAccount } from '../programs.ts';
 import { blame } from './blame.ts';
 import { Counters } from './counters.ts';
 import { Master } from './master.ts';
-import { type Config, type GlobalOptions, renderConfig } from './render.ts';
+import { type Config, type GlobalOptions, RANGE_FILE_PREFIX, renderConfig } from './render.ts';
 import { Runtime } from './runtime.ts';
 
 /** Older ones list their processes in another format, and cannot add a checked server while they run. */
@@ -56,6 +56,7 @@ class HaproxyDriver implements Driver {
     const config = renderConfig(listeners, this.global);
     const wasRunning = (await this.master.settled()) !== undefined;
     mkdirSync(this.options.directory, { recursive: true });
+    for (const [name, text] of config.rangeFiles) writeIfChanged(join(this.options.directory, name), text);
     writeIfChanged(this.configPath, config.text);
     if (wasRunning && (await this.changeInPlace(config))) return [];
 
@@ -66,6 +67,7 @@ class HaproxyDriver implements Driver {
       this.master.daemon.watch();
       this.counters.totals.retainLabels(listeners.map(({ label }) => label));
       this.runtime.forgetDraining();
+      this.removeRangeFilesBut(config.rangeFiles);
       if (wasRunning) this.options.onReload();
       return [];
     }
@@ -106,6 +108,12 @@ class HaproxyDriver implements Driver {
 
   stop(): Promise<void> {
     return this.master.daemon.stop();
+  }
+
+  private removeRangeFilesBut(wanted: Config['rangeFiles']): void {
+    const { directory } = this.options;
+    const unused = readdirSync(directory).filter((name) => name.startsWith(RANGE_FILE_PREFIX) && !wanted.has(name));
+    for (const name of unused) ifPossible(() => rmSync(join(directory, name)));
   }
 
   private async changeInPlace({ shape, servers }: Config): Promise<boolean> {

@@ -1,11 +1,13 @@
 import { createHash } from 'node:crypto';
-import type { DriverListener } from '../../driver.ts';
+import type { DriverListener, RangeSet } from '../../driver.ts';
 import { ipFamily } from '../../sockets.ts';
 import { hashOf, usableTargets } from '../targets.ts';
 
 export const RUNTIME_SOCKET = 'runtime.sock';
 /** Keeps listeners apart from HAProxy's own proxies, such as MASTER. */
 export const PROXY_PREFIX = 'lb_';
+export const RANGE_FILE_PREFIX = 'ranges-';
+const FAMILIES = ['ipv4', 'ipv6'] as const;
 const RETRIES = 5;
 /** With more targets than this, those that HAProxy has taken out are checked less often than once a second. */
 const CHECKS_PER_SECOND_MAX = 5000;
@@ -32,6 +34,8 @@ export interface Config {
   /** A digest of all but the servers, which a running HAProxy tells. While it stays the same, no reload is needed. */
   shape: string;
   servers: Servers;
+  /** The source ranges that the text names, by file name. HAProxy holds each file once, however many listeners use it. */
+  rangeFiles: Map<string, string>;
 }
 
 export function proxyNameOf({ label }: DriverListener): string {
@@ -54,7 +58,20 @@ export function renderConfig(listeners: readonly DriverListener[], options: Glob
     servers.set(name, own);
     return section(`listen ${name}`, [...head, ...[...own].map(([server, { words }]) => `server ${server} ${words}`)]);
   });
-  return { text: [section('global', [...global, `description ${shape}`]), ...sections].join('\n'), shape, servers };
+  const text = [section('global', [...global, `description ${shape}`]), ...sections].join('\n');
+  const sets = new Set(listeners.flatMap(({ sourceRanges }) => sourceRanges ?? []));
+  return { text, shape, servers, rangeFiles: new Map([...sets].flatMap(rangeFilesOf)) };
+}
+
+function rangeFileName({ id }: RangeSet, family: string): string {
+  return `${RANGE_FILE_PREFIX}${id}.${family}`;
+}
+
+function rangeFilesOf(set: RangeSet): [string, string][] {
+  return FAMILIES.map((family) => {
+    const lines = set.ranges.filter((range) => ipFamily(range) === family).map((range) => `${range}\n`);
+    return [rangeFileName(set, family), lines.join('')];
+  });
 }
 
 function globalLines({ drainSeconds, openFilesMax, account }: GlobalOptions): string[] {
@@ -81,7 +98,7 @@ function proxyLines(listener: DriverListener): string[] {
       const family = ipFamily(address);
       return `bind ${family}@${address}:${port} name ${family}${family === 'ipv6' ? ' v6only' : ''}`;
     }),
-    ...(sourceRanges === undefined ? [] : admissionLines(sourceRanges.ranges)),
+    ...(sourceRanges === undefined ? [] : admissionLines(sourceRanges)),
     ...(listener.affinity ? ['balance source', 'hash-type consistent'] : ['balance roundrobin']),
     `retries ${RETRIES}`,
     'option redispatch 1',
@@ -94,10 +111,11 @@ function proxyLines(listener: DriverListener): string[] {
 }
 
 /** HAProxy converts between the families, so that `::/0` would admit IPv4. A range counts only on its own socket. */
-function admissionLines(ranges: readonly string[]): string[] {
+function admissionLines(set: RangeSet): string[] {
   return [
-    ...ranges.map((range) => `acl ${ipFamily(range)} src ${range}`),
-    ...[...new Set(ranges.map(ipFamily))].map((one) => `tcp-request connection accept if { so_name ${one} } ${one}`),
+    ...FAMILIES.map(
+      (one) => `tcp-request connection accept if { so_name ${one} } { src -f ${rangeFileName(set, one)} }`,
+    ),
     'tcp-request connection reject',
   ];
 }

@@ -1,4 +1,4 @@
-import type { DriverListener } from '../../driver.ts';
+import type { DriverListener, RangeSet } from '../../driver.ts';
 import { hostPort } from '../../sockets.ts';
 import { Upstreams } from './upstreams.ts';
 
@@ -6,6 +6,8 @@ import { Upstreams } from './upstreams.ts';
 const SHARED_FILE = '_kitelb.conf';
 export const UDP_ZONE = 'kitelb_udp';
 const LIMIT_CONN_MAX = 65_535;
+/** nginx keeps a copy of `allow` lines for each server, so more ranges than these go into one table for all. */
+const RANGES_INLINE_MAX = 64;
 const CONNECT_TIMEOUTS_PER_CLIENT = 5;
 
 export interface RenderOptions {
@@ -28,20 +30,37 @@ export function renderFolder(
   const render = (one: DriverListener): string =>
     block(`upstream ${one.label}`, upstreams.directivesOf(one)) + renderServer(one, options);
   const files = new Map(listeners.map((one) => [fileNameOf(one.label), render(one)]));
+  for (const set of new Set(listeners.flatMap(({ sourceRanges }) => sourceRanges ?? []).filter(isShared))) {
+    files.set(`_kitelb-${set.id}.conf`, renderRanges(set));
+  }
   if (keepZone || listeners.some(({ protocol }) => protocol === 'UDP')) {
     files.set(SHARED_FILE, `limit_conn_zone $protocol zone=${UDP_ZONE}:1m;\n`);
   }
   return files;
 }
 
+function isShared({ ranges }: RangeSet): boolean {
+  return ranges.length > RANGES_INLINE_MAX;
+}
+
+/** `allow` takes no variable. So other clients get a suffix that makes the upstream's name one that no listener can have. */
+function renderRanges({ id, ranges }: RangeSet): string {
+  return block(`geo $kitelb_${id}`, ['default +client-not-in-source-ranges', ...ranges.map((range) => `${range} ""`)]);
+}
+
+function admissionDirectives({ label, sourceRanges: set }: DriverListener): string[] {
+  if (set === undefined) return [`proxy_pass ${label}`];
+  if (isShared(set)) return [`proxy_pass ${label}$kitelb_${set.id}`];
+  return [...set.ranges.map((range) => `allow ${range}`), 'deny all', `proxy_pass ${label}`];
+}
+
 function renderServer(listener: DriverListener, { udpSessionsMax, halfClose }: RenderOptions): string {
-  const { label, port, protocol, sourceRanges, connectTimeoutSeconds } = listener;
+  const { port, protocol, connectTimeoutSeconds } = listener;
   const udp = protocol === 'UDP';
   return block('server', [
     // Without reuseport, one client's datagrams would be spread over workers, and so over targets.
     ...listener.addresses.map((address) => `listen ${hostPort(address, port)}${udp ? ' udp reuseport' : ''}`),
-    ...(sourceRanges === undefined ? [] : [...sourceRanges.ranges.map((range) => `allow ${range}`), 'deny all']),
-    `proxy_pass ${label}`,
+    ...admissionDirectives(listener),
     `proxy_timeout ${listener.idleTimeoutSeconds}s`,
     `proxy_connect_timeout ${connectTimeoutSeconds}s`,
     `proxy_next_upstream_timeout ${connectTimeoutSeconds * CONNECT_TIMEOUTS_PER_CLIENT}s`,

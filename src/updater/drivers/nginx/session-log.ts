@@ -11,7 +11,8 @@ import { readFrom, sizeOf } from '../log-file.ts';
 
 const FILE = 'sessions';
 const KEPT_BYTES_MAX = 2 ** 20;
-const FORBIDDEN = '403';
+/** A client outside the source ranges gets the second where they stand in a table. */
+const FORBIDDEN = ['403', '500'];
 const LIMITED = '503';
 const WARNING_MS = 60_000;
 
@@ -67,7 +68,7 @@ export class SessionLog {
     const label =
       this.labels.get(socketName(socket)) ?? this.labels.get(socketName({ ...socket, address: wildcardFor(address) }));
     if (status === LIMITED) this.limitedAt = performance.now();
-    if (label === undefined || status === LIMITED || status === FORBIDDEN) return;
+    if (label === undefined || status === LIMITED || FORBIDDEN.includes(status ?? '')) return;
     this.totals.add(label, { connections: 1, bytes: Number(received) + Number(sent) || 0 });
   }
 }
