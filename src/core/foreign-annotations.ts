@@ -11,6 +11,7 @@ const CONSEQUENCES = {
   tls: 'kitelb passes TLS through to the pods, so they or an ingress controller must hold the certificate',
   http: 'kitelb forwards connections unchanged, and adds no HTTP header or redirect',
   proxyV2: `kitelb sends only version 1 of the PROXY protocol; if the pods take that, set ${ANNOTATIONS.proxyProtocol}`,
+  proxyPort: `kitelb sends the PROXY header on all TCP ports of a Service or on none; set ${ANNOTATIONS.proxyProtocol}`,
 };
 type Unsupported = keyof typeof CONSEQUENCES;
 
@@ -48,7 +49,7 @@ const METALLB = {
 
 const BETA = 'service.beta.kubernetes.io/';
 
-/** By prefix. Where two say the same kind of thing, the earlier one wins. */
+/** By prefix. `PORT` stands for a number. Where two say the same kind of thing, the earlier one wins. */
 const VENDORS: Record<string, Record<string, Rule>> = {
   'metallb.io/': METALLB,
   'metallb.universe.tf/': METALLB,
@@ -93,6 +94,7 @@ const VENDORS: Record<string, Record<string, Rule>> = {
   'networking.gke.io/': {
     'load-balancer-type': internalIf('internal'),
     'load-balancer-ip-addresses': unsupported('address'),
+    'internal-load-balancer-subnet': unsupported('address'),
   },
   'cloud.google.com/': { 'load-balancer-type': internalIf('internal') },
   [`${BETA}do-loadbalancer-`]: {
@@ -119,6 +121,11 @@ const VENDORS: Record<string, Record<string, Rule>> = {
     'proxy-protocol': proxyProtocol,
     'firewall-id': unsupported('access'),
     'firewall-acl': unsupported('access'),
+    'reserved-ipv4': unsupported('address'),
+    'port-PORT': (json) =>
+      unsupportedIf(/tls-secret-name/, 'tls')(json) ??
+      unsupportedIf(/"proxy-protocol" *: *"v/, 'proxyPort')(json) ??
+      unsupportedIf(/"http/, 'http')(json),
     'default-protocol': unsupportedIf(/^http/i, 'http'),
   },
   [`${BETA}scw-loadbalancer-`]: {
@@ -132,6 +139,7 @@ const VENDORS: Record<string, Record<string, Rule>> = {
     'proxy-protocol': proxyProtocol,
     'firewall-rules': unsupported('access'),
     ssl: unsupported('tls'),
+    protocol: unsupportedIf(/^http/i, 'http'),
   },
   [`${BETA}oci-load-balancer-`]: {
     internal: internalIf('true'),
@@ -150,12 +158,19 @@ const VENDORS: Record<string, Record<string, Rule>> = {
     'ip-type': internalIf('private'),
     'enable-features': (list) => (list.includes('proxy-protocol') ? proxyProtocol('true') : undefined),
   },
-  'kubernetes.civo.com/': { 'loadbalancer-enable-proxy-protocol': proxyProtocol, 'firewall-id': unsupported('access') },
+  'kubernetes.civo.com/': {
+    'loadbalancer-enable-proxy-protocol': proxyProtocol,
+    'ipv4-address': unsupported('address'),
+    'firewall-id': unsupported('access'),
+  },
+  'kubernetes.io/elb.': { ip: unsupported('address') },
+  'service.kubernetes.io/qcloud-loadbalancer-': { 'internal-subnetid': () => ({ meaning: 'internal', text: 'true' }) },
   [`${BETA}ovh-loadbalancer-`]: { 'proxy-protocol': proxyProtocol },
   [`${BETA}openstack-`]: { 'internal-load-balancer': internalIf('true') },
   'loadbalancer.openstack.org/': {
     'proxy-protocol': proxyProtocol,
     'default-tls-container-ref': unsupported('tls'),
+    'floating-network-id': unsupported('address'),
     'x-forwarded-for': unsupported('http'),
   },
   [`${BETA}alibaba-cloud-loadbalancer-`]: {
@@ -166,13 +181,19 @@ const VENDORS: Record<string, Record<string, Rule>> = {
   },
 };
 
-const RULES: ReadonlyMap<string, Rule> = new Map(
-  Object.entries(VENDORS).flatMap(([prefix, rules]) =>
-    Object.entries(rules).map(([name, rule]): [string, Rule] => [prefix + name, rule]),
-  ),
+const RULES: ReadonlyMap<string, { rule: Rule; rank: number }> = new Map(
+  Object.entries(VENDORS)
+    .flatMap(([prefix, rules]) => Object.entries(rules).map(([name, rule]) => ({ name: prefix + name, rule })))
+    .map(({ name, rule }, rank) => [name, { rule, rank }]),
 );
 
-export const FOREIGN_ANNOTATIONS: readonly string[] = [...RULES.keys()];
+export function isForeignAnnotation(name: string): boolean {
+  return RULES.has(withoutPort(name));
+}
+
+function withoutPort(name: string): string {
+  return name.replace(/-\d+$/, '-PORT');
+}
 
 export interface ForeignAnnotations {
   honoured: { field: string; meaning: Meaning; text: string }[];
@@ -182,7 +203,11 @@ export interface ForeignAnnotations {
 
 export function translateAnnotations(annotations: Readonly<Record<string, string>>): ForeignAnnotations {
   const found: ForeignAnnotations = { honoured: [], ignored: [] };
-  for (const [field, rule] of RULES) {
+  const present = Object.keys(annotations).flatMap((field) => {
+    const known = RULES.get(withoutPort(field));
+    return known ? { field, ...known } : [];
+  });
+  for (const { field, rule } of present.sort((a, b) => a.rank - b.rank)) {
     // Charts render a value that is not set as an empty one.
     const value = annotations[field]?.trim();
     const translation = value ? rule(value) : undefined;

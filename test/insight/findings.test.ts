@@ -83,6 +83,7 @@ describe('a status', () => {
         ],
       },
     ],
+    ['free space on the disk', { halted: { reason: 'StoreFull', message: 'the disk is full' } }],
     ['free space on the disk', { halted: { reason: 'StoreUnwritable', message: 'ENOSPC' } }],
     ['check that the API server is up', { feeds: [{ name: 'nodes', error: 'connect ECONNREFUSED' }] }],
     ['something in front of the API server', { feeds: [{ name: 'nodes', error: 'it got 403', reason: 'Proxy' }] }],

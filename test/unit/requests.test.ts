@@ -54,6 +54,9 @@ describe("other balancers' annotations", () => {
     [`${BETA}/linode-loadbalancer-default-proxy-protocol`, 'v2', 'only version 1'],
     [`${BETA}/ovh-loadbalancer-proxy-protocol`, 'v2-ssl', 'only version 1'],
     ['kubernetes.civo.com/loadbalancer-enable-proxy-protocol', 'send-proxy-v2', 'only version 1'],
+    [`${BETA}/linode-loadbalancer-port-443`, '{"tls-secret-name": "web", "protocol": "https"}', 'passes TLS through'],
+    [`${BETA}/linode-loadbalancer-port-25`, '{"proxy-protocol": "v1"}', 'on all TCP ports'],
+    ['kubernetes.civo.com/ipv4-address', '192.0.2.94', 'the address comes from the config'],
     ['load-balancer.hetzner.cloud/protocol', 'https', 'no HTTP header'],
   ])('are named where it has not: %s', (name, value, consequence) => {
     const { ignored, mistakes, proxyProtocol } = requestOf({ [name]: value });

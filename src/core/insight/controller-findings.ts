@@ -14,6 +14,7 @@ export const NEW_API_TOKEN =
 const TAKEOVER = 'if this is the one controller that should run, "kitelb resync --takeover" starts it afresh';
 const HALT_REMEDIES: Record<string, string> = {
   NewerFormat: 'deploy the newer release again',
+  StoreFull: 'free space on the disk of its state folder; listeners serve meanwhile',
   StoreUnwritable: 'free space on the disk of its state folder, or make the folder writable; listeners serve meanwhile',
   StoreDamaged: '"kitelb resync --takeover" rebuilds the store from the cluster and the updaters, and moves no port',
 };

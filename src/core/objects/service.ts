@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import { canonicalHost, PortSchema, SecondsSchema, wholeNumber } from '../../protocol/fields.ts';
-import { FOREIGN_ANNOTATIONS } from '../foreign-annotations.ts';
+import { isForeignAnnotation } from '../foreign-annotations.ts';
 import { FamilySchema } from '../ip.ts';
 import { ANNOTATIONS, CONDITIONS, GROUP, SERVICE_FINALIZER, WATCH_ENDPOINTS_LABEL } from '../names.ts';
 import { ConditionsSchema, FinalizersSchema, keysWhere, MetadataSchema } from './metadata.ts';
@@ -42,7 +42,7 @@ export const ServiceSchema = v.object({
     namespace: DnsLabelSchema,
     finalizers: FinalizersSchema,
     labels: keysWhere((key) => key === WATCH_ENDPOINTS_LABEL),
-    annotations: keysWhere((key) => isNativeAnnotation(key) || FOREIGN_ANNOTATIONS.includes(key)),
+    annotations: keysWhere((key) => isNativeAnnotation(key) || isForeignAnnotation(key)),
   }),
   spec: v.object({
     type: v.optional(v.string(), 'ClusterIP'),
