@@ -3,10 +3,12 @@ import { type Backoff, backoffMs } from '../protocol/backoff.ts';
 
 export type { Backoff };
 
-/** Every wait before a retry follows one of these. */
+/** Every wait of a controller before a retry follows one of these. */
 export const BACKOFF = {
   /** A call failed. The peer may be back at any moment. */
   failure: { firstMs: 1000, maxMs: 30_000 },
+  /** The same where a pod's start waits for the call. */
+  urgent: { firstMs: 250, maxMs: 10_000 },
   /** A peer answered and said no, or each try costs a reload or a quota. */
   rejection: { firstMs: 2000, maxMs: 300_000 },
   /** Long enough for a Service to get past several taken ports before the first is tried again. */

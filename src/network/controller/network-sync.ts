@@ -4,7 +4,7 @@ import { sameJson } from '../../core/collections.ts';
 import { describeIssues } from '../../protocol/issues.ts';
 import { NEVER } from '../../runtime/clock.ts';
 import { Fence } from '../../runtime/fence.ts';
-import type { Backoff } from '../../runtime/retry.ts';
+import { BACKOFF } from '../../runtime/retry.ts';
 import type { Runtime } from '../../runtime/runtime.ts';
 import { Cell, Table } from '../../runtime/store.ts';
 import { type CallOptions, type NextWrite, SyncClient, SyncStateSchema } from '../../runtime/sync-client.ts';
@@ -12,8 +12,6 @@ import type { Call, Upstream } from '../../runtime/upstream.ts';
 import { type Claim, ClaimSchema, claimKey, claimsIn, type Part, PartSchema, partKey } from '../protocol/parts.ts';
 import { ISOLATION, NETWORK_PROTOCOL, type NetworkReport, NetworkReportSchema, type Update } from '../protocol/wire.ts';
 
-/** New pods wait for the updater, so it is tried again sooner than others. */
-const BACKOFF: Backoff = { firstMs: 250, maxMs: 15_000 };
 const TIMEOUT_MS = 45_000;
 
 /** What is kept of the updater's last report. */
@@ -62,7 +60,7 @@ export class NetworkSync {
     this.#sync = new SyncClient(runtime, {
       name: 'network',
       state: new Cell(store, 'sync', SyncStateSchema, {}),
-      backoff: BACKOFF,
+      backoff: BACKOFF.urgent,
       read: (call) => this.#read(call),
       nextWrite: () => this.#nextWrite(),
       settled: () => this.#settled,

@@ -5,13 +5,11 @@ import { messageOf } from '../../protocol/log.ts';
 import { NEVER } from '../../runtime/clock.ts';
 import type { KubeClient } from '../../runtime/kube.ts';
 import type { KindStore } from '../../runtime/mirror.ts';
-import { type Backoff, backOff, type Retry } from '../../runtime/retry.ts';
+import { BACKOFF, backOff, type Retry } from '../../runtime/retry.ts';
 import type { Runtime } from '../../runtime/runtime.ts';
 import { POLICIES } from '../core/kinds.ts';
 import type { Pod, Policy } from '../core/objects.ts';
 
-/** New pods wait for these lists, so they are tried again sooner than others. */
-const BACKOFF: Backoff = { firstMs: 500, maxMs: 10_000 };
 const IdentitySchema = v.object({ metadata: MetadataSchema });
 
 /**
@@ -65,7 +63,7 @@ export class PolicyBarrier {
         [this.#retry, this.error] = [undefined, undefined];
       } catch (error) {
         if (!this.error) log('warn', 'new pods wait for their policies to be read', { error: messageOf(error) });
-        [this.#retry, this.error] = [backOff(this.#retry, clock.now(), BACKOFF), messageOf(error)];
+        [this.#retry, this.error] = [backOff(this.#retry, clock.now(), BACKOFF.urgent), messageOf(error)];
       } finally {
         this.#busy = false;
         this.#waiting = this.#waiting.filter((pod) => !this.has(pod));
