@@ -161,6 +161,7 @@ export class LeaderElector {
       renewTime: now,
       leaseTransitions: leaseTransitions + Number(lease !== undefined && holderIdentity !== identity),
     });
+    if (uptimeMs() >= startMs + WRITE_DEADLINE_MS) throw new Error('this process was paused while it wrote the Lease');
     this.#observed = undefined;
     this.#become({ kind: 'leader', succession }, startMs + WRITE_DEADLINE_MS);
   }

@@ -174,11 +174,13 @@ export class Reflector {
     }
     this.#cancel('watch');
     for (const key of objects.keys()) this.#unwatched.release(key);
+    const sameHistory = trustedUpTo !== undefined && compareVersions(version, trustedUpTo) >= 0;
     for (const copy of this.#store.all()) {
       const key = keyOf(copy.metadata);
-      if (!objects.has(key) && this.#unwatched.retain(key)) objects.set(key, copy);
+      if (objects.has(key) || !this.#unwatched.retain(key)) continue;
+      // Its version may be from a history that a restore has undone, and would then hide every later change.
+      objects.set(key, sameHistory ? copy : { ...copy, metadata: { ...copy.metadata, resourceVersion: '0' } });
     }
-    const sameHistory = trustedUpTo !== undefined && compareVersions(version, trustedUpTo) >= 0;
     this.#store.replace(objects, sameHistory ? version : undefined);
 
     const nowMs = this.#context.clock.now();

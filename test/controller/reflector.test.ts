@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { CONFIGS, ENDPOINT_SLICES, NODES, SERVICES } from '../../src/core/kinds.ts';
-import { service } from '../simulation/objects.ts';
+import { node, service } from '../simulation/objects.ts';
 import { KUBE_HOST } from '../simulation/process.ts';
 import type { World } from '../simulation/world.ts';
 import {
@@ -195,6 +195,29 @@ describe('the slices of a Local Service', () => {
     const calls = recordCalls(world);
     await world.clock.advance(MINUTE_MS);
     expect(calls.filter(({ url }) => url.pathname.includes('/endpointslices/'))).toEqual([]);
+  });
+
+  it('are followed again when a restore has brought them back without the label', async () => {
+    const world = await settledWorld(0, { resident: true });
+    const place = (...nodes: number[]) =>
+      world.slices.setPods(
+        'default/web',
+        nodes.map((node) => ({ node, state: 'ready' })),
+      );
+    place(1);
+    await addService(world, 'web', 31_000, { selector: { app: 'web' } });
+    const backup = world.api.backUp();
+    const goLocal = () => world.api.patch(SERVICES, 'default/web', { spec: { externalTrafficPolicy: 'Local' } });
+    for (const number of [3, 4, 5, 6, 7, 8, 9]) world.api.create(NODES, node(number));
+    await edit(world, goLocal);
+    expect(targetCounts(world)).toEqual([1]);
+
+    world.process.crash({ flushed: true });
+    world.api.restore(backup);
+    goLocal();
+    place(1, 2);
+    await world.clock.advance(MINUTE_MS);
+    expect(targetCounts(world)).toEqual([2]);
   });
 
   it('go at once when they are really deleted', async () => {

@@ -46,7 +46,7 @@ export function intercept(world: World, host: string, answer: (call: Call, peer:
 /** Every call that is sent from now on. */
 export function recordCalls(world: World): Call[] {
   const calls: Call[] = [];
-  world.network.onSend = (call) => void calls.push(call);
+  world.network.subscribers.add((call) => calls.push(call));
   return calls;
 }
 
