@@ -221,7 +221,8 @@ export class Controller implements Reconciler {
    * an updater asks for another pass, which finds the claims accepted and lets their statuses out.
    */
   #reconcile(): void {
-    for (const uid of outdatedClaims(this.#drifts.splice(0), this.#informers.mirror)) this.#claims.delete(uid);
+    const outdated = outdatedClaims(this.#drifts.splice(0), this.#informers.mirror, this.#claims.rows);
+    for (const uid of outdated) this.#claims.delete(uid);
     const { clock, counters } = this.#loop.runtime;
     const startMs = clock.now();
     const next = this.#makePlan();

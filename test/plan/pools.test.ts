@@ -180,6 +180,15 @@ describe('among several pools', () => {
   });
 });
 
+it('a Service that is pinned in one family leaves the address that another asks for in the other', () => {
+  const both = { ipFamilies: ['IPv4', 'IPv6'], ipFamilyPolicy: 'RequireDualStack' };
+  world.addService('older', both, { addresses: '2001:db8::2' });
+  world.addService('newer', { ...both, loadBalancerIP: at(10) });
+  addPool('pool', [`${at(10)}-${at(11)}`, '2001:db8::1-2001:db8::2']);
+  expect(world.addresses('older')).toEqual([at(11), '2001:db8::2']);
+  expect(world.addresses('newer')).toEqual([at(10), '2001:db8::1']);
+});
+
 describe('an address that a Service shows from its last controller', () => {
   it("is kept, and nobody is given one that another class's Service shows", () => {
     world.addService('any', { ports: [tcp(25)] });

@@ -100,8 +100,11 @@ export class WholeStateUpdater extends Updater {
     const added = [...live].flatMap(([key, listener]) => (before.has(key) ? [] : listener));
     const removed = [...before].flatMap(([key, row]) => (row.state === 'unsure' || live.has(key) ? [] : row.listener));
     const rows = new Map([...before].filter(([, row]) => row.state === 'unsure'));
-    for (const [key, listener] of live)
-      rows.set(key, { state: before.get(key)?.state === 'live' ? 'live' : 'found', listener });
+    for (const [key, listener] of live) {
+      const wasSent = before.has(key) && before.get(key)?.state !== 'found';
+      rows.set(key, { state: wasSent ? 'live' : 'found', listener });
+      this.#leftovers.takenOver(listener);
+    }
     this.applied.replace(rows);
     this.#shared.replace(cluster.state);
     // The plan was made without knowing what this shows.

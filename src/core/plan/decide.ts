@@ -3,7 +3,7 @@
 import { type Allocation, type Claim, isPublished } from '../claim.ts';
 import type { Service } from '../objects/service.ts';
 import type { Problem } from '../report.ts';
-import { ingressAfterRelease, ingressOf } from '../status/ingress.ts';
+import { ingressAfterRelease, ingressOf, ingressWhileUndecided } from '../status/ingress.ts';
 import { describeListeners, type Outcome } from '../status/outcome.ts';
 import { renewClaim } from './allocation/claims.ts';
 import { INTERNAL_UNSUPPORTED } from './allocation/hosts.ts';
@@ -44,14 +44,14 @@ function serve({ service, owner, claim: previous }: Case, ownership: Served, con
 
   // With neither a claim nor a config to check it against, what the cluster records may be all that is left of one.
   const waits = problems.some(({ reason }) => reason === PROVISIONING.reason || reason === UPDATER_UNREACHABLE);
-  const undecided = !previous && (lacksConfig(ownership) || waits);
+  const undecided = waits || (!previous && lacksConfig(ownership));
   return {
     ...decision,
     claim: claim.gave.length > 0 ? claim : undefined,
     outcome: {
       ...decision.outcome,
       config: ownership.configName,
-      ...(undecided && { ingress: undefined, ownsObject: false }),
+      ...(undecided && { ingress: ingressWhileUndecided(service, context.ports), ownsObject: false }),
     },
   };
 }

@@ -41,15 +41,20 @@ export function recordedListeners(object: LoadBalancer, owner: Owner | undefined
   return listenersOwnedBy(object, [{ name, host, port, protocol, servicePort, adopted: owner?.edition() }]);
 }
 
-/** What was POSTed cannot be read back, so LoadBalancer objects stand in for the record. To kitelb's updater, only PaperLB posts. */
+/**
+ * What was POSTed cannot be read back, so LoadBalancer objects stand in for the record. To kitelb's updater only PaperLB
+ * posts, and only a first listener. Its object may have been rewritten before that was taken over.
+ */
 export function listenersPostedTo(cluster: Cluster, url: string, kind: UpdaterView['kind']): ListenerId[] {
-  return cluster
-    .all(LOAD_BALANCERS)
-    .filter((object) => kind === 'plain' || isPaperObject(object))
-    .flatMap((object) => {
-      const service = cluster.get(SERVICES, keyOf(object.metadata));
-      return listenersInObject(object, service?.metadata.uid === ownerUidOf(object) ? service : undefined, url);
-    });
+  return cluster.all(LOAD_BALANCERS).flatMap((object) => {
+    const service = cluster.get(SERVICES, keyOf(object.metadata));
+    const listeners = listenersInObject(
+      object,
+      service?.metadata.uid === ownerUidOf(object) ? service : undefined,
+      url,
+    );
+    return listeners.filter(({ name }) => kind === 'plain' || name === firstListenerName(object.metadata));
+  });
 }
 
 export function listenersInObject(object: LoadBalancer, service: Service | undefined, url: string): ListenerId[] {

@@ -15,14 +15,14 @@ import { reportConfigs } from '../status/settings.ts';
 import type { DesiredState, Updaters, UpdaterView } from '../updater-view.ts';
 
 import { gatherClaims, suffices } from './allocation/holders.ts';
-import { type Applicant, allocationOrder, reserveExternalIps } from './allocation/order.ts';
+import { type Applicant, allocationOrder } from './allocation/order.ts';
 import { cacheable, carryOver, type DecisionCache } from './cache.ts';
 import type { Catalog } from './catalog.ts';
 import { type Context, contextFor } from './context.ts';
 import { type Decision, decide } from './decide.ts';
 import { desiredStates } from './listeners/desired.ts';
 import { updaterUrlIn } from './paperlb.ts';
-import { ownerOf } from './requests/owner.ts';
+import { externalIpsOf, ownerOf } from './requests/owner.ts';
 import { ownershipOf, type Policy } from './requests/ownership.ts';
 
 export interface PlanInput {
@@ -55,7 +55,8 @@ export interface Plan {
 export function plan({ cluster, policy, updaters, claims: stored, previous }: PlanInput): Plan {
   const context = contextFor(cluster, updaters, policy);
   const services = cluster.all(SERVICES).filter(isOrWasLoadBalancer).sort(oldestFirst);
-  reserveExternalIps(context);
+  for (const { address, holder } of cluster.all(SERVICES).flatMap(externalIpsOf))
+    context.addresses.noteShown(address, holder);
   const cache = carryOver(previous?.cache, services, stored, updaters, context);
 
   const open = services.filter(({ metadata }) => !cache.byUid.has(metadata.uid));

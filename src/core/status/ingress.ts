@@ -1,10 +1,12 @@
 /** The addresses that a Service's status shows. */
 
-import { isIp } from '../../protocol/fields.ts';
+import * as v from 'valibot';
+import { isIp, ProtocolSchema } from '../../protocol/fields.ts';
 import type { Allocation, Claim } from '../claim.ts';
 import { groupBy, uniqueBy } from '../collections.ts';
 import { addressOf, type Ingress, type Service } from '../objects/service.ts';
 import { advertised } from '../plan/allocation/phases.ts';
+import type { PortTable } from '../plan/allocation/port-table.ts';
 import { type Catalog, inPool } from '../plan/catalog.ts';
 
 export function ingressOf({ status }: Service, claim: Claim, catalog: Catalog): Ingress[] {
@@ -24,6 +26,18 @@ export function ingressOf({ status }: Service, claim: Claim, catalog: Catalog): 
     if (!claim.gave.includes(address)) return pooled || offering.length === 0 ? entry : [];
     return pooled || claim.allocations.some((one) => one.address === address) ? { ...entry, ports: undefined } : [];
   });
+}
+
+/** The status stays as it is, unless it sends clients to another Service, as one that a restore brought back may. */
+export function ingressWhileUndecided({ metadata, status }: Service, table: PortTable): Ingress[] | undefined {
+  const misleads = (entry: Ingress): boolean =>
+    (entry.ports ?? []).some(
+      ({ port, protocol }) =>
+        v.is(ProtocolSchema, protocol) &&
+        table.isServedForAnother({ address: addressOf(entry), port, protocol }, metadata.uid),
+    );
+  const { ingress } = status.loadBalancer;
+  return ingress.some(misleads) ? ingress.filter((entry) => !misleads(entry)) : undefined;
 }
 
 export function ingressAfterRelease({ status }: Service, { gave }: Claim): Ingress[] {

@@ -35,6 +35,8 @@ interface Holders {
 }
 
 export class AddressTable {
+  /** The addresses that Services ask for, and do not have yet. */
+  readonly askedFor = new Set<string>();
   readonly #byAddress = new Map<string, Holders>();
   readonly #byKey = new Map<string, { address: string; holder: AddressHolder }[]>();
 

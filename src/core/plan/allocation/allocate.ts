@@ -9,6 +9,7 @@ import { isProblem } from '../../problem.ts';
 import type { Problem } from '../../report.ts';
 import { type ConfigHost, inPool } from '../catalog.ts';
 import type { Context } from '../context.ts';
+import { socketsShown } from '../requests/owner.ts';
 import { chooseInPool } from './pool.ts';
 import { describeRejection } from './port-table.ts';
 import { choosePorts, type PortChoice } from './ports.ts';
@@ -130,6 +131,8 @@ function allocationsFor(
       const same = own.find((one) => one.port === port && isOn(one, host));
       // A port that replaces another on the same socket is no news to clients.
       const replaces = publishedByPort.get(port)?.some((one) => one.protocol === protocol && isOn(one, host));
+      // Nor is one that the status still shows, whose host was read only after the claim had been rebuilt.
+      const isShown = socketsShown(owner).has(describeSocket({ ...host, port, protocol }));
       // In a dual-stack pool one updater has two listeners for a port, and they need two names.
       const isSecond = config.spec.addresses && familyOf(host.address) !== familyOf(hosts[0]?.address ?? '');
       const hostName = isSecond ? `${name}_${familyOf(host.address)}` : name;
@@ -148,7 +151,7 @@ function allocationsFor(
         servicePort,
         protocol,
         port,
-        phase: same?.phase ?? (replaces ? 'inherited' : 'provisional'),
+        phase: same?.phase ?? (replaces || isShown ? 'inherited' : 'provisional'),
         ...(adopted && { adopted }),
       };
     });

@@ -1,7 +1,7 @@
 /** Carries one served owner's claim from the last plan into this one. */
 
 import * as v from 'valibot';
-import { type Allocation, type Claim, describePort, isPublished, type PortId } from '../../claim.ts';
+import { type Allocation, type Claim, describePort, describeSocket, isPublished, type PortId } from '../../claim.ts';
 import { memoize, unique } from '../../collections.ts';
 import { type ConfigSpec, type Targeting, TargetingSchema } from '../../config.ts';
 import { isProblem } from '../../problem.ts';
@@ -58,8 +58,9 @@ export function renewClaim(
   const published = before.allocations.some(isPublished);
   const failed = isProblem(result);
 
-  // With nowhere better to go, whatever was published keeps serving.
-  const isKept = (one: Allocation): boolean => isPublished(one) && ports.has(one);
+  // With nowhere better to go, whatever was published keeps serving, also on a host that has yet to confirm it.
+  const sockets = new Set(failed ? before.allocations.filter(isPublished).map(describeSocket) : []);
+  const isKept = (one: Allocation): boolean => ports.has(one) && sockets.has(describeSocket(one));
   const next = failed ? before.allocations.filter(isKept) : markFormerConfig(result.allocations, before, config);
   const allocations = retire(owner, next, context);
 

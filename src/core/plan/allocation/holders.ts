@@ -1,12 +1,12 @@
 /** Finds what each owner holds already, and settles who keeps a port that two records name. */
 
-import { type Allocation, type Claim, isPublished } from '../../claim.ts';
+import { type Allocation, type Claim, describeSocket, isPublished } from '../../claim.ts';
 import { groupBy } from '../../collections.ts';
 import { LOAD_BALANCERS } from '../../kinds.ts';
 import type { Applied, UpdaterView } from '../../updater-view.ts';
 import type { Catalog } from '../catalog.ts';
 import type { Context } from '../context.ts';
-import type { Owner } from '../requests/owner.ts';
+import { type Owner, socketsShown } from '../requests/owner.ts';
 import { lacksConfig, type Ownership } from '../requests/ownership.ts';
 import { acknowledge } from './phases.ts';
 import type { Holder, HostSocket, PortTable } from './port-table.ts';
@@ -50,8 +50,11 @@ export function suffices({ source, claim }: Evidence, owner: Owner, ownership: O
   const ignored = ownership.kind === 'ignored';
   // A LoadBalancer object alone gives kitelb no say over a Service that it never served.
   if (source === 'object' && ignored && !owner.marked) return false;
-  // Only the config could tell on which other hosts the Service is.
-  return source === 'store' || !(ignored || lacksConfig(ownership)) || catalog.config(claim.config)?.spec !== undefined;
+  if (source === 'store' || !(ignored || lacksConfig(ownership))) return true;
+  // Only the config could tell on which other hosts the Service is, and it may have changed since it gave the ports.
+  const known = new Set(claim.allocations.flatMap((one) => [one.address, describeSocket(one)]));
+  const isWhole = ignored || [...socketsShown(owner)].every((socket) => known.has(socket));
+  return isWhole && catalog.config(claim.config)?.spec !== undefined;
 }
 
 /** A listener that is left as it is, because too little is known of its Service. */

@@ -4,8 +4,6 @@ import * as v from 'valibot';
 import { ProtocolSchema } from '../../../protocol/fields.ts';
 import type { Allocation, Claim } from '../../claim.ts';
 import { LOAD_BALANCERS, NODES, SERVICES } from '../../kinds.ts';
-import { keyOf } from '../../objects/metadata.ts';
-import { addressOf } from '../../objects/service.ts';
 import { isProblem } from '../../problem.ts';
 import type { Applied } from '../../updater-view.ts';
 import type { Context } from '../context.ts';
@@ -68,6 +66,9 @@ function rankOf({ owner, ownership }: Applicant, held: Claim | undefined, { upda
 function reserveAddresses({ owner, ownership, evidence }: Applicant, held: Claim | undefined, context: Context): void {
   const holder = holderFor(owner, held && context.catalog.config(held.config)?.spec);
   for (const { address } of held?.allocations ?? []) context.addresses.take(address, holder);
+  for (const address of ownership.kind === 'served' ? owner.request.addresses : []) {
+    if (!held?.allocations.some((one) => one.address === address)) context.addresses.askedFor.add(address);
+  }
   if (ownership.kind === 'ended' && owner.marked) return;
   for (const { address, ports = [] } of owner.shown) {
     if (!held && evidence?.claim.gave.includes(address)) continue;
@@ -75,14 +76,6 @@ function reserveAddresses({ owner, ownership, evidence }: Applicant, held: Claim
     for (const { port, protocol } of evidence || ownership.kind === 'ended' ? [] : ports) {
       if (v.is(ProtocolSchema, protocol)) context.ports.take({ address, port, protocol }, holder);
     }
-  }
-}
-
-/** kube-proxy takes the traffic to these addresses, whatever the Service's type. */
-export function reserveExternalIps({ cluster, addresses }: Context): void {
-  for (const { metadata, spec } of cluster.all(SERVICES)) {
-    for (const ip of spec.externalIPs ?? [])
-      addresses.noteShown(addressOf({ ip }), { uid: metadata.uid, service: keyOf(metadata) });
   }
 }
 

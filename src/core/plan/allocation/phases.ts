@@ -26,17 +26,15 @@ export function heldBy(updater: UpdaterView, id: ListenerId): Exclude<Applied, {
  * Marks what an updater has accepted. A new Service's ports are accepted host by host, all at once. An address that
  * kitelb announces counts only once some host does, since until then another machine may turn out to have it.
  */
-export function acknowledge(claim: Claim, { updaters, catalog }: Context): Claim {
+export function acknowledge(claim: Claim, { updaters, known, catalog }: Context): Claim {
   const { allocations } = claim;
   if (claim.released || allocations.every(({ phase }) => phase === 'accepted')) return claim;
-  const announced = new Set(
-    allocations
-      .filter(({ address, updaterURL }) => updaters(updaterURL).addresses?.[address]?.state === 'Announced')
-      .map(({ address }) => address),
-  );
+  // The host may be one that is leaving the config, and has the address for another Service until this one has moved.
+  const isAnnounced = (address: string): boolean =>
+    known.some((host) => host.addresses?.[address]?.state === 'Announced');
   const isReady = (one: Allocation): boolean =>
     heldBy(updaters(one.updaterURL), listenerIdFor(claim, one)) !== undefined &&
-    (isPublished(one) || announced.has(one.address) || !catalog.announceOf(claim, one));
+    (isPublished(one) || isAnnounced(one.address) || !catalog.announceOf(claim, one));
   const waiting = allocations.some(isPublished) ? [] : allocations.filter((one) => !isReady(one));
   const incomplete = new Set(waiting.map(({ updaterURL }) => updaterURL));
   return {

@@ -77,14 +77,18 @@ function chooseAddress(
   );
   // Newcomers with the same needs share a search. What fits a holder depends on what it holds.
   const key = [config.name, family, conflicts, held.all.length > 0 && owner.uid, ...needs].join();
-  const found = ports.search(key, 0, Number.POSITIVE_INFINITY, (position) => {
-    const address = addressAt(ranges, position);
-    if (address === undefined) return poolExhausted(config);
-    if (isAnsweredElsewhere(address) || addresses.conflictAt(address, holder, config.spec)) return undefined;
-    const result = withPorts(address);
-    return isProblem(result) && !ports.isUntouched(address, poolHosts) ? undefined : result;
-  });
-  return found ?? poolExhausted(config);
+  const lowestBut = (avoided: ReadonlySet<string>): Attempt | undefined =>
+    ports.search(`${key} ${avoided.size}`, 0, Number.POSITIVE_INFINITY, (position) => {
+      const address = addressAt(ranges, position);
+      if (address === undefined) return poolExhausted(config);
+      if (avoided.has(address) || isAnsweredElsewhere(address) || addresses.conflictAt(address, holder, config.spec))
+        return undefined;
+      const result = withPorts(address);
+      return isProblem(result) && !ports.isUntouched(address, poolHosts) ? undefined : result;
+    });
+  // One that is pinned in the other family has its turn before some who ask for an address in this one.
+  const unasked = holder.pinned && addresses.askedFor.size > 0 ? lowestBut(addresses.askedFor) : undefined;
+  return (unasked && !isProblem(unasked) ? unasked : lowestBut(new Set())) ?? poolExhausted(config);
 }
 
 /** The address that it holds or shows. It is settled there once clients know of it. */

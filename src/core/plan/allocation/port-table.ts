@@ -20,7 +20,7 @@ export type Conflicts = 'current' | 'lasting';
 
 interface Entry {
   holder: Holder;
-  provisional: boolean;
+  phase: Allocation['phase'] | undefined;
 }
 
 /** When this many addresses of a host reject one port, a program holds it on all of them. */
@@ -54,7 +54,7 @@ export class PortTable {
     holder: Holder,
   ): void {
     const { address, port, protocol, updaterURL, phase } = socket;
-    const entry = { holder, provisional: phase === 'provisional' };
+    const entry = { holder, phase };
     this.#published.add({ bind: address, port, protocol }, entry);
     this.#addresses.add(address);
     if (updaterURL !== undefined) this.#socketsOf(updaterURL).add(socket, entry);
@@ -66,13 +66,25 @@ export class PortTable {
       entries.length === 0
         ? undefined
         : entries
-            .filter(({ holder, provisional }) => holder.uid !== uid && !(provisional && conflicts === 'lasting'))
+            .filter(({ holder, phase }) => holder.uid !== uid && !(phase === 'provisional' && conflicts === 'lasting'))
             .sort((a, b) => compareText(a.holder.service, b.holder.service))[0]?.holder;
     const { address, port, protocol, updaterURL } = socket;
     return (
       first(this.#published.clashing({ bind: address, port, protocol })) ??
       first(this.#socketsOf(updaterURL).clashing(socket))
     );
+  }
+
+  /** Like `isOn`, whichever spelling of the updater's URL each has. */
+  isSameHost(a: Host, b: Host): boolean {
+    const isSameUpdater = this.#updaters(a.updaterURL).id === this.#updaters(b.updaterURL).id;
+    return isSameUpdater && a.address === b.address && a.bind === b.bind;
+  }
+
+  /** Whether an updater has accepted the published socket for another Service. */
+  isServedForAnother({ address, port, protocol }: Omit<HostSocket, 'updaterURL'>, uid: string): boolean {
+    const entries = this.#published.clashing({ bind: address, port, protocol });
+    return entries.some(({ holder, phase }) => holder.uid !== uid && phase === 'accepted');
   }
 
   /** Why another Service stands in the way of one that is to be on all of `hosts`. */

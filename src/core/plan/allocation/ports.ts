@@ -1,7 +1,7 @@
 /** Chooses a listener port for each port of an owner, the same on every one of its hosts. */
 
 import type { Protocol } from '../../../protocol/fields.ts';
-import { describePort, type Host, isOn, isPublished, type PortId } from '../../claim.ts';
+import { type Allocation, describePort, type Host, isOn, isPublished, type PortId } from '../../claim.ts';
 import { getOrInsert, groupBy } from '../../collections.ts';
 import { ANNOTATIONS } from '../../names.ts';
 import type { Problem } from '../../report.ts';
@@ -55,21 +55,17 @@ class PortChooser {
     const { config, owner, ports, held } = this.#request;
     const dictated = new Set(ports.all.map(({ servicePort }) => dictatedPort(config, owner.request, servicePort)));
     for (const id of ports.all) {
-      const own = held.of(id);
       const required = dictatedPort(config, owner.request, id.servicePort);
-      const port = required ?? own.find((one) => inRange(config, one.port) && !dictated.has(one.port))?.port;
-      if (port === undefined) continue;
-      if (!inRange(config, port)) return this.#outOfRange(id, port);
+      if (required !== undefined && !inRange(config, required)) return this.#outOfRange(id, required);
+      const conflict = required !== undefined && this.#whyNotFor(id, required);
+      if (conflict) return this.#portInUse(id, conflict);
 
-      const isTwice = this.#chosenByPort.get(port)?.some(({ protocol }) => protocol === id.protocol);
-      const published = own.some(
-        (one) => isPublished(one) && one.port === port && this.#hosts.some((host) => isOn(one, host)),
-      );
-      const conflict = isTwice
-        ? `the Service asks for port ${port} twice`
-        : !published && this.#whyNotFree(port, id.protocol);
-      if (conflict && required !== undefined) return this.#portInUse(id, conflict);
-      if (conflict) continue;
+      // A move that no client has heard of is called off when its cause goes.
+      const own = held.of(id).sort((a, b) => Number(isPublished(b)) - Number(isPublished(a)));
+      const mayKeep = (port: number): boolean =>
+        inRange(config, port) && !dictated.has(port) && !this.#whyNotFor(id, port);
+      const port = required ?? own.map((one) => one.port).find(mayKeep);
+      if (port === undefined) continue;
 
       const conflicts = this.#hosts.map((host) => this.#conflictOn(host, port, id.protocol));
       const skipped = conflicts.find((found) => found !== undefined);
@@ -97,6 +93,15 @@ class PortChooser {
       this.#choose(id, { port, hosts: this.#hosts });
     }
     return undefined;
+  }
+
+  /** A port that is published on one of the hosts stays, whatever stands in its way on the others. */
+  #whyNotFor(id: PortId, port: number): string | undefined {
+    if (this.#chosenByPort.get(port)?.some(({ protocol }) => protocol === id.protocol))
+      return `the Service asks for port ${port} twice`;
+    const isPublishedHere = (one: Allocation): boolean =>
+      isPublished(one) && one.port === port && this.#hosts.some((host) => this.#table.isSameHost(one, host));
+    return this.#request.held.of(id).some(isPublishedHere) ? undefined : this.#whyNotFree(port, id.protocol);
   }
 
   #choose(id: PortId, choice: Omit<PortChoice, keyof PortId>): void {

@@ -11,10 +11,10 @@ import type { Catalog } from '../catalog.ts';
 import type { Context } from '../context.ts';
 import { LEAVING_SUFFIX } from '../listeners/listeners.ts';
 import { isPaperObject, isServedByPaper, recordedListeners } from '../paperlb.ts';
-import type { Owner } from '../requests/owner.ts';
+import { type Owner, socketsShown } from '../requests/owner.ts';
 import { usableConfig } from '../requests/ownership.ts';
 import { emptyClaim } from './claims.ts';
-import { dictatedPort, inRange } from './request.ts';
+import { dictatedPort, inRange, PortList } from './request.ts';
 
 export interface Found {
   updater: UpdaterView;
@@ -31,9 +31,7 @@ export function claimInObject(owner: Owner, object: LoadBalancer, catalog: Catal
   // With no config to check it against, it still shows whose the address is and which config to wait for.
   if (isProblem(config)) return owner.marked ? claim : undefined;
 
-  const inStatus = new Set(
-    owner.shown.flatMap(({ address, ports }) => ports?.map((port) => describeSocket({ address, ...port })) ?? address),
-  );
+  const inStatus = socketsShown(owner);
   const allocations = recorded.flatMap(({ name, host, port, protocol, servicePort, subnet, adopted }): Allocation[] => {
     const required = config.spec.portPolicy === 'Service' ? dictatedPort(config, owner.request, servicePort) : port;
     if (!v.is(ProtocolSchema, protocol) || port !== required || !inRange(config, port)) return [];
@@ -59,15 +57,17 @@ export function claimOnUpdaters(
 ): Claim {
   const claim = emptyClaim(owner, found[0]?.listener.owner.config ?? '');
   const spec = catalog.config(claim.config)?.spec;
+  const shown = socketsShown(owner);
   const recordedByName = groupBy(recorded?.allocations ?? [], ({ name }) => name);
   const allocations = found.map(({ updater, listener }): Allocation => {
     const { name, address, bind, port, protocol } = listener;
     const hosts = spec ? catalog.hostsAt(spec, address) : [];
     const host = hosts.find((known) => updaters(known.updaterURL).id === updater.id && known.bind === bind);
-    const [record] = recordedByName.get(name) ?? [];
+    const records = recordedByName.get(name) ?? [];
+    const adopted = records[0]?.adopted;
     // An announced address may still have been under its probe, and then no client was told of it.
-    const isShown = owner.shown.some((one) => one.address === address && one.ports?.some((at) => at.port === port));
-    const isTried = spec?.announce !== undefined && !isShown && !(record && isPublished(record));
+    const isRecorded = records.some((one) => isPublished(one) && one.address === address);
+    const isTried = spec?.announce !== undefined && !shown.has(describeSocket(listener)) && !isRecorded;
     return {
       ...(host ?? { address, updaterURL: updater.url, ...(bind && { bind }) }),
       name: name.replace(LEAVING_SUFFIX, ''),
@@ -76,12 +76,25 @@ export function claimOnUpdaters(
       port,
       phase: isTried ? 'provisional' : 'accepted',
       ...(LEAVING_SUFFIX.test(name) && { leaving: true }),
-      ...(record?.adopted && { adopted: record.adopted }),
+      ...(adopted && { adopted }),
     };
   });
   const keyOf = ({ name, updaterURL }: Allocation): string => `${updaters(updaterURL).id} ${name}`;
   const here = new Set(allocations.map(keyOf));
   const elsewhere = (recorded?.allocations ?? []).filter((one) => isPublished(one) && !here.has(keyOf(one)));
   const gave = unique([...allocations.filter(isPublished).map(({ address }) => address), ...(recorded?.gave ?? [])]);
-  return { ...claim, allocations: [...allocations, ...elsewhere], gave, takesOver: recorded?.takesOver };
+  return {
+    ...claim,
+    allocations: yieldingToShown([...allocations, ...elsewhere], shown),
+    gave,
+    takesOver: recorded?.takesOver,
+  };
+}
+
+/** A host that was down may still have where a port used to be. The status tells which of the two clients use. */
+function yieldingToShown(allocations: Allocation[], shown: ReadonlySet<string>): Allocation[] {
+  const inUse = new PortList(allocations.filter((one) => !one.leaving && shown.has(describeSocket(one))));
+  return allocations.map((one) =>
+    inUse.has(one) && !shown.has(describeSocket(one)) ? { ...one, leaving: true } : one,
+  );
 }

@@ -2,7 +2,8 @@
 
 import * as v from 'valibot';
 import { ProtocolSchema } from '../../../protocol/fields.ts';
-import { firstListenerName, type PortId } from '../../claim.ts';
+import { describeSocket, firstListenerName, type PortId } from '../../claim.ts';
+import { memoize } from '../../collections.ts';
 import type { Targeting } from '../../config.ts';
 import type { Family } from '../../ip.ts';
 import { excessesOf } from '../../limits.ts';
@@ -77,4 +78,23 @@ export function needsEndpoints(
   targeting: Pick<Targeting, 'targetMode'> | undefined,
 ): boolean {
   return local || targeting?.targetMode === 'Pod';
+}
+
+/** As `address:port/protocol`, or as the bare address where the status lists no ports. */
+export const socketsShown: (owner: Owner) => ReadonlySet<string> = memoize(
+  ({ shown }) =>
+    new Set(
+      shown.flatMap(({ address, ports }) => ports?.map((port) => describeSocket({ address, ...port })) ?? address),
+    ),
+);
+
+/** kube-proxy takes the traffic to these addresses, whatever the Service's type. */
+export function externalIpsOf({
+  metadata,
+  spec,
+}: Service): { address: string; holder: { uid: string; service: string } }[] {
+  return (spec.externalIPs ?? []).map((ip) => ({
+    address: addressOf({ ip }),
+    holder: { uid: metadata.uid, service: keyOf(metadata) },
+  }));
 }
