@@ -16,7 +16,7 @@ type Ousting = (typeof OUSTINGS)[number];
 export class Faults {
   /** Called when the controller's store, or a host's disk, has just been lost. */
   onLoss = (_what: string): void => {};
-  /** Called just before the controller dies with writes that it may not have flushed. */
+  /** Called just before the controller ends, with answers that it may not have read or stored. */
   onCrash = (): void => {};
   /** A restore, and what befalls a leader, outlast the healing. */
   lastsUntilMs = 0;
@@ -108,7 +108,7 @@ export class Faults {
     const untilMs = clock.now() + durationMs;
     this.world.note(`the leader ${how} for ${durationMs} ms`);
     this.lastsUntilMs = Math.max(this.lastsUntilMs, untilMs);
-    if (how === 'loses power') this.onCrash();
+    if (how === 'loses power' || how === 'stops cleanly') this.onCrash();
     if (how === 'loses power') process.crash({ stoppedMs: durationMs });
     if (how === 'stops cleanly') void replicas.find((replica) => replica === process)?.stop(durationMs);
     if (how === 'is paused') process.pausedUntilMs = untilMs;
@@ -147,6 +147,7 @@ export class Faults {
     api.restore(backup);
     this.#restoredUntilMs = Math.max(this.#restoredUntilMs, clock.now() + durationMs);
     this.lastsUntilMs = Math.max(this.lastsUntilMs, this.#restoredUntilMs);
+    if (stopped) this.onCrash();
     for (const process of stopped ? processes : []) process.crash({ flushed: true, stoppedMs: durationMs });
     // In a real cluster, Leases alone soon use the versions up.
     if (chance.percent(70)) clock.after(durationMs - 1, () => Object.assign(api, { version: api.version + version }));

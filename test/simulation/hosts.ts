@@ -11,6 +11,7 @@ export interface LiveListener extends Socket {
   service: string;
   uid?: string | undefined;
   servicePort?: number | undefined;
+  config?: string | undefined;
   bind?: string | undefined;
   targets: Target[];
   restricted: boolean;
@@ -28,8 +29,8 @@ export abstract class Host implements Peer {
   refused: Rejection[] = [];
   /** A port that another program holds. */
   foreignPort: number | undefined;
-  /** The store of the last controller that got through to it. */
-  knownToStore: number | undefined;
+  /** By URL, the store of the last controller that got through to it there. */
+  readonly knownToStore = new Map<string, number>();
   /** Called after each write, whether or not it was taken. */
   readonly subscribers = new Set<(call: Call, before: LiveListener[]) => void>();
 
@@ -52,7 +53,8 @@ export abstract class Host implements Peer {
   handle(call: Call): Reply {
     const before = this.listeners;
     const reply = this.answer(call);
-    this.knownToStore = Math.max(this.knownToStore ?? 0, call.caller.storeId);
+    const url = call.url.origin + call.url.pathname;
+    this.knownToStore.set(url, Math.max(this.knownToStore.get(url) ?? 0, call.caller.storeId));
     if (call.method === 'GET') return reply;
     this.writes++;
     for (const subscriber of this.subscribers) subscriber(call, before);

@@ -117,8 +117,8 @@ export class KitelbHost extends Host {
 
   #serve(state: ClusterState): void {
     const live = ({ name, owner, address, bind, port, protocol }: ListenerId): LiveListener => {
-      const { service, uid, servicePort } = owner;
-      return { name, service, uid, servicePort, address, bind, port, protocol, targets: [], restricted: false };
+      const { service, uid, servicePort, config } = owner;
+      return { name, service, uid, servicePort, config, address, bind, port, protocol, targets: [], restricted: false };
     };
     this.accepted = state;
     this.#posted = this.#posted.filter(({ name }) => this.#state.posted.some((kept) => kept.name === name));

@@ -65,7 +65,8 @@ export class Network {
   /** The longest that a watch event takes. */
   watchLagMs = 5;
   trace = (_line: string): void => {};
-  onSend = (_call: Call): void => {};
+  /** Told of each call as it goes out. */
+  readonly subscribers = new Set<(call: Call) => void>();
   /** Called for each call whose caller never learns what became of it. */
   onUnanswered = (_call: Call): void => {};
 
@@ -80,7 +81,7 @@ export class Network {
       const [url, body, sentAtMs] = [new URL(target), text && JSON.parse(text), this.clock.now()];
       const call = { method, url, body, bytes: text.length, sentAtMs, caller, signal };
       caller.beforeSend(call);
-      this.onSend(call);
+      for (const subscriber of this.subscribers) subscriber(call);
       return new Promise((resolve, reject) => {
         signal.addEventListener('abort', () => reject(signal.reason));
         this.#carry(call, (reply) =>

@@ -15,6 +15,8 @@ const UNDECIDED: Election = { role: { kind: 'undecided' }, writableUntilMs: 0, e
 export class Replica extends ControllerProcess {
   /** Called when it has won the Lease, before its controller starts. */
   onTerm = (_keptStore: boolean): void => {};
+  /** Called after each round in which it has kept the Lease. */
+  onRenewal = (): void => {};
   /** Whether it has seen another leader since it started. */
   hasFollowed = false;
   #election = UNDECIDED;
@@ -84,6 +86,7 @@ export class Replica extends ControllerProcess {
   #follow(election: Election): void {
     const { role, writableUntilMs } = election;
     const changed = role !== this.#election.role;
+    if (!changed && writableUntilMs > this.#election.writableUntilMs) this.onRenewal();
     this.#election = election;
     this.hasFollowed ||= role.kind === 'follower';
     if (changed) {

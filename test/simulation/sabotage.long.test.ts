@@ -116,7 +116,7 @@ const SABOTAGES: Sabotage[] = [
     by: 'publishes an address before it is probed',
     caught: 'another machine answers',
     features: ['announced', 'stranger'],
-    edits: [['core/plan/allocation/phases.ts', 'announced.has(one.address)', 'true']],
+    edits: [['core/plan/allocation/phases.ts', 'isAnnounced(one.address)', 'true']],
   },
   {
     by: 'shares an address between different keys',

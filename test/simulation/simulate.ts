@@ -20,6 +20,7 @@ const BACKOFF_MS_MAX = 5 * 60_000;
 const SETTLE_MS_MAX = 2 * (BACKOFF_MS_MAX + RESYNC_MS);
 /** Longer than the controller holds back a write for an answer that is due. */
 const QUIET_MS = 4000;
+const UNANNOUNCED: Feature[] = ['webhooks', 'restore', 'lostDisk'];
 const REPLICAS = [2, 2, 2, 3];
 const CALLS_PER_RUN = [0, 0, 50, 7];
 
@@ -47,6 +48,7 @@ export async function simulate(seed: number, overrides: Overrides = {}): Promise
     await new Story(world, features).play();
     return world;
   } catch (error) {
+    world.noteOutcomes();
     throw new SimulationError(world.trace, error as Error);
   }
 }
@@ -81,7 +83,7 @@ class Story {
     });
     world.clock.afterStep = () => {
       const [error] = world.process.errors;
-      if (world.leaderIsMisled && world.process.running && world.process.controller.halted) this.#takeOver();
+      if (world.leaderIsMisled && error?.includes('Displaced')) this.#takeOver();
       else if (error) throw new Error(`the controller failed: ${error}`);
       this.#faults.afterStep();
     };
@@ -143,9 +145,9 @@ class Story {
     await clock.advance(Math.max(IN_FLIGHT_MS, this.#faults.lastsUntilMs - clock.now()));
     const audit = new Audit(world, this.#referee.excuses);
     const deadlineMs = clock.now() + SETTLE_MS_MAX;
-    // A controller that sleeps learns of an edit whose webhook call was lost only at a resync.
-    const mayBeUnaware =
-      !this.features.has('resident') && (this.features.has('webhooks') || this.features.has('restore'));
+    // A controller that sleeps learns of a lost disk, or of an edit whose webhook call was lost, only at a resync.
+    const { features } = this;
+    const mayBeUnaware = !features.has('resident') && UNANNOUNCED.some((fault) => features.has(fault));
     for (let waitMs = 2 * QUIET_MS + (mayBeUnaware ? RESYNC_MS : 0); ; waitMs = 20_000) {
       if (this.#needsResync) world.process.refresh();
       this.#needsResync = false;

@@ -91,6 +91,12 @@ export class World {
     this.replicas = Array.from({ length: replicas }, (_, at) => {
       const replica = new Replica(this.clock, this.network, { ...hosting, name: `serve-${at + 1} ` });
       replica.onTerm = (keptStore) => this.#beginTerm(replica, keptStore);
+      // A restore can hand the Lease back to a leader that was paused, and never knew that it had lost it.
+      replica.onRenewal = () => {
+        if (replica === this.process) return;
+        replica.hasFollowed = false;
+        this.#beginTerm(replica, true);
+      };
       return replica;
     });
     this.process = this.replicas[0] ?? new ControllerProcess(this.clock, this.network, hosting);
@@ -132,6 +138,14 @@ export class World {
     return { ...service.metadata, ...Object.fromEntries(patch.map(({ path, value }) => [path.split('/')[2], value])) };
   }
 
+  /** For the end of a trace: what the controller makes of each Service. */
+  noteOutcomes(): void {
+    for (const { service, phase, listeners, problems } of this.process.controller.status().services) {
+      const states = listeners.slice(0, 12).map(({ host, port, state }) => `${host}:${port} ${state}`);
+      this.note(`the controller has ${service} as ${phase} [${states}] ${problems.map(({ message }) => message)}`);
+    }
+  }
+
   triggerAdmission(): void {
     for (const delayMs of this.webhookDelays()) this.clock.after(delayMs, () => this.process.trigger('admission'));
   }
@@ -143,7 +157,7 @@ export class World {
       keptStore && this.api.wasRestored && !leader.hasFollowed && (!inherits || this.leaderIsMisled);
     this.process = leader;
     // A deposed leader rightly stops when an updater tells it of its successor.
-    leader.errors.length = 0;
+    if (!this.leaderIsMisled) leader.errors.length = 0;
     leader.storeId = inherits ? storeId : storeId + 1;
     if (!inherits) this.onNewStore();
   }

@@ -9,11 +9,13 @@ const editionOf = ({ metadata, spec }: Json): string => JSON.stringify([spec, me
 export class Adoptions {
   /** By UID, the Service's editions for as long as its LoadBalancer object was still PaperLB's. */
   readonly #editions = new Map<string, Set<string>>();
+  readonly #edited = new Set<string>();
 
   constructor(etcd: Etcd) {
     etcd.subscribers.add(({ kind, object }) => {
       if (kind !== SERVICES && kind !== LOAD_BALANCERS) return;
       const [service, recorded] = [SERVICES, LOAD_BALANCERS].map((one) => etcd.get(one, keyOf(object.metadata)));
+      if (service && this.has(service) && !this.mayBeUnedited(service)) this.#edited.add(service.metadata.uid);
       if (!service || !recorded || recorded.spec.listeners) return;
       const { uid } = recorded.metadata.ownerReferences[0];
       this.#editions.set(uid, (this.#editions.get(uid) ?? new Set()).add(editionOf(service)));
@@ -30,6 +32,6 @@ export class Adoptions {
   }
 
   isUnedited(service: Json): boolean {
-    return this.mayBeUnedited(service) && this.#editions.get(service.metadata.uid)?.size === 1;
+    return this.mayBeUnedited(service) && !this.#edited.has(service.metadata.uid);
   }
 }

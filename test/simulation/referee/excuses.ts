@@ -1,6 +1,7 @@
 /** Why one port of one Service may have moved or closed. Each cause is a fact of the world, and none is the controller's word. */
 
 import { CONFIGS, ENDPOINT_SLICES, LOAD_BALANCERS, NODES, SERVICES, SUBNETS } from '../../../src/core/kinds.ts';
+import { WATCH_ENDPOINTS_LABEL } from '../../../src/core/names.ts';
 import { keyOf } from '../../../src/core/objects/metadata.ts';
 import type { Json } from '../../support/kube-api.ts';
 import type { Host, LiveListener } from '../hosts.ts';
@@ -65,7 +66,7 @@ export class Excuses {
   settled(): void {
     const { api } = this.world;
     const hasConfig = (service: Json): boolean =>
-      isUsable(configOf(api, service)) && isUsable(api.get(CONFIGS, configKey(configNamed(service) ?? 'main')));
+      isUsable(configOf(this.world, service)) && isUsable(api.get(CONFIGS, configKey(configNamed(service) ?? 'main')));
     const waiting = api.all(SERVICES).filter((service) => !hasConfig(service));
     this.#noted = new Map(
       waiting.flatMap((service) =>
@@ -98,7 +99,9 @@ export class Excuses {
     const partners = api.all(SERVICES).filter((other) => key && sharingKeyOf(other) === key);
     const addresses = [addressAsked(service), ...[service, ...partners].flatMap((one) => this.#addressesOf(one))];
     const pools = Object.keys(CONFIG_FORMS).filter((name) => addresses.some((address) => isIn(name, address)));
-    return ['main', ...former, ...pools];
+    // Detached, the address of a partner whose listeners are closed shows nowhere.
+    const ofPartners = this.world.detached ? partners.flatMap((one) => configNamed(one) ?? []) : [];
+    return ['main', ...former, ...pools, ...ofPartners];
   }
 
   /** Such a Service keeps an address that it shares for as long as no other is free. */
@@ -145,6 +148,16 @@ export class Excuses {
     const slices = this.history.all(ENDPOINT_SLICES).filter((states) => states.some(isOwn));
     const hadNoPod = slices.length === 0 || slices.flat().some((slice) => nodesWithPods(slice).every(mayBeOut));
     return hadNoPod ? 'no eligible node had a pod' : undefined;
+  }
+
+  /** Why the pods of a Service that kitelb has only just taken up may be hidden from it. */
+  whyUnseen(service: Json): string | undefined {
+    const lacksLabel = (slice: Json): boolean =>
+      slice?.metadata.ownerReferences[0].uid === service.metadata.uid && !slice.metadata.labels[WATCH_ENDPOINTS_LABEL];
+    const isHidden =
+      this.#versionsOf(service).filter(Boolean).some(isLocal) &&
+      this.history.all(ENDPOINT_SLICES).flat().some(lacksLabel);
+    return isHidden ? 'its slice did not have the label yet' : undefined;
   }
 
   /** Detached, only the hosts tell. */

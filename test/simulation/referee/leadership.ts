@@ -7,11 +7,11 @@ export function requireOneWriter({ api, clock, network }: World): void {
   api.subscribers.add(({ kind, object, by }) => {
     if (kind === LEASES && by === 'controller') holder = object.spec.holderIdentity;
   });
-  network.onSend = ({ method, url, caller }) => {
+  network.subscribers.add(({ method, url, caller }) => {
     if (method === 'GET' || caller.name === (holder ?? '') || url.pathname.includes('/leases')) return;
     // Thrown here, it would pass for a failed call.
     clock.after(0, () => {
       throw new Error(`leadership: ${caller.name}sent ${method} ${url}, while "${holder}" holds the Lease`);
     });
-  };
+  });
 }

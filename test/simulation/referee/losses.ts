@@ -7,7 +7,7 @@ import type { Host, LiveListener } from '../hosts.ts';
 import { type Call, isAbandoned } from '../network.ts';
 import { describeSocket, type Socket, sameSocket, socketsRecorded, socketsShown } from '../reading.ts';
 import type { World } from '../world.ts';
-import { configKey, hostsOf, isUsable } from './offers.ts';
+import { configKey, hostsOf, isUsable, urlsOf } from './offers.ts';
 
 export class Losses {
   /** The UIDs of the Services whose claims were in a store that was lost, and may not have been rebuilt yet. */
@@ -42,8 +42,11 @@ export class Losses {
     for (const uid of this.unrecovered) {
       if (!waiting.some(({ metadata }) => metadata.uid === uid)) this.unrecovered.delete(uid);
     }
+    // A socket that is still shown, and still has no record, waits for room in its config.
+    const stillUnrecorded = new Set(this.#withoutRecord(this.world.api.all(SERVICES)));
     for (const entry of this.#unrecorded) {
-      if (!this.unrecovered.has(entry.split(' ')[0] ?? '')) this.#unrecorded.delete(entry);
+      if (!this.unrecovered.has(entry.split(' ')[0] ?? '') && !stillUnrecorded.has(entry))
+        this.#unrecorded.delete(entry);
     }
   }
 
@@ -64,29 +67,51 @@ export class Losses {
   /** Updater URLs come only from configs and Subnets, so a new store never hears of a host that none of them names. */
   isOutOfReach({ name, knownToStore }: Host): boolean {
     const { api, process } = this.world;
-    if (knownToStore === process.storeId) return false;
+    if ([...knownToStore.values()].includes(process.storeId)) return false;
     return !api.all(CONFIGS).some((config) => isUsable(config) && hostsOf(config, api.all(SUBNETS)).includes(name));
+  }
+
+  /** Such a host goes on announcing, and the others stand by. */
+  isHeldOutOfReach(address: string): boolean {
+    const { everyHost, lan } = this.world;
+    return everyHost.some((host) => host.name === lan.holderOf(address) && this.isOutOfReach(host));
   }
 
   review(): void {
     const { api, everyHost, process } = this.world;
-    for (const listener of everyHost.flatMap(({ listeners }) => listeners)) {
-      const isOld = !listener.uid && (listener.post?.caller.storeId ?? -1) < process.storeId;
-      if (isOld && (this.cameLate(listener.post) || !this.#isInObject(listener.service, listener)))
-        this.#forgotten.add(listener);
-    }
-    if (process.storeId === 0) return;
-    const readable = everyHost
-      .filter((host) => !host.plain && !this.isOutOfReach(host))
-      .flatMap(({ listeners, reservations }) => [...listeners, ...reservations]);
-    for (const service of api.all(SERVICES).filter(({ metadata }) => this.unrecovered.has(metadata.uid))) {
-      const { uid } = service.metadata;
-      const key = keyOf(service.metadata);
-      for (const socket of socketsShown(service)) {
-        const onHost = readable.some((listener) => listener.uid === uid && sameSocket(listener, socket));
-        if (!onHost && !this.#isInObject(key, socket)) this.#unrecorded.add(`${uid} ${describeSocket(socket)}`);
+    for (const host of everyHost) {
+      for (const listener of host.listeners) {
+        const isOld = !listener.uid && (listener.post?.caller.storeId ?? -1) < process.storeId;
+        if (isOld && (this.cameLate(listener.post) || !this.#isTraceable(listener, host)))
+          this.#forgotten.add(listener);
       }
     }
+    if (process.storeId === 0) return;
+    const unrecovered = api.all(SERVICES).filter(({ metadata }) => this.unrecovered.has(metadata.uid));
+    for (const entry of this.#withoutRecord(unrecovered)) this.#unrecorded.add(entry);
+  }
+
+  /** `uid socket`, for what these Services show and neither a host nor an object records. */
+  *#withoutRecord(services: Json[]): Generator<string> {
+    const readable = this.world.everyHost
+      .filter((host) => !host.plain && !this.isOutOfReach(host))
+      .flatMap(({ listeners, reservations }) => [...listeners, ...reservations]);
+    for (const service of services) {
+      const { uid } = service.metadata;
+      for (const socket of socketsShown(service)) {
+        const onHost = readable.some((listener) => listener.uid === uid && sameSocket(listener, socket));
+        if (!onHost && !this.#isInObject(keyOf(service.metadata), socket)) yield `${uid} ${describeSocket(socket)}`;
+      }
+    }
+  }
+
+  /** An object leads to a host only by a URL that may be called. Another spelling of that URL does not help. */
+  #isTraceable(listener: LiveListener, { knownToStore }: Host): boolean {
+    if (!this.#isInObject(listener.service, listener)) return false;
+    const { api, process } = this.world;
+    const { url } = api.get(LOAD_BALANCERS, listener.service).spec.httpUpdater;
+    const isNamed = (config: Json): boolean => isUsable(config) && urlsOf(config, api.all(SUBNETS)).includes(url);
+    return knownToStore.get(url) === process.storeId || api.all(CONFIGS).some(isNamed);
   }
 
   /** Anyone may write a LoadBalancer object, so it counts only as far as its config bears it out. */

@@ -4,16 +4,19 @@ import { CONFIGS, LOAD_BALANCERS } from '../../../src/core/kinds.ts';
 import { SYSTEM_NAMESPACE } from '../../../src/core/names.ts';
 import { keyOf } from '../../../src/core/objects/metadata.ts';
 import type { Json } from '../../support/kube-api.ts';
-import type { Etcd } from '../etcd.ts';
 import { configNamed, portAsked } from '../reading.ts';
+import type { World } from '../world.ts';
 
 export function configKey(name: string): string {
   return `${SYSTEM_NAMESPACE}/${name}`;
 }
 
 /** The one that the Service names, or else the one that last served it, or else the default. */
-export function configOf(api: Etcd, service: Json): Json {
-  const recorded = api.get(LOAD_BALANCERS, keyOf(service.metadata))?.spec.configName;
+export function configOf({ api, everyHost }: World, service: Json): Json {
+  const held = everyHost.flatMap(({ listeners, reservations }) => [...listeners, ...reservations]);
+  const recorded =
+    api.get(LOAD_BALANCERS, keyOf(service.metadata))?.spec.configName ??
+    held.find(({ uid }) => uid === service.metadata.uid)?.config;
   return api.get(CONFIGS, configKey(configNamed(service) ?? recorded ?? 'main'));
 }
 
@@ -27,14 +30,18 @@ export function isPublic(subnet: Json): boolean {
 }
 
 /** The names of the hosts that serve the address, or any address. None means that it is not offered. */
-export function hostsOf({ spec }: Json, subnets: Json[], address?: string): string[] {
+export function hostsOf(config: Json, subnets: Json[], address?: string): string[] {
+  return urlsOf(config, subnets, address).map((url) => /([^/-]+)\.example/.exec(url)?.[1] ?? '');
+}
+
+export function urlsOf({ spec }: Json, subnets: Json[], address?: string): string[] {
   const offered = (addresses: string[]): boolean => address === undefined || addresses.includes(address);
   const hosts: Json[] = spec.subnets
     ? subnets.filter(isPublic).flatMap((subnet) => subnet.spec.hosts.filter((host: Json) => offered([host.address])))
     : offered(spec.addresses ?? [spec.host])
       ? (spec.hosts ?? [spec])
       : [];
-  return hosts.map(({ httpUpdaterURL }) => /([^/-]+)\.example/.exec(httpUpdaterURL)?.[1] ?? '');
+  return hosts.map(({ httpUpdaterURL }) => httpUpdaterURL);
 }
 
 /** The listener port that the Service's annotation or the config's policy leaves no choice about. */

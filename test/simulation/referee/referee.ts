@@ -41,7 +41,9 @@ export class Referee {
   settled(): void {
     const listeners = this.world.everyHost.flatMap((host) => host.listeners);
     this.#noteAccepted(listeners);
-    this.#established = new Set(listeners.map(describe));
+    this.#established = new Set(
+      listeners.filter(({ address }) => !this.world.lan.strangers.has(address)).map(describe),
+    );
     this.excuses.settled();
   }
 
@@ -74,7 +76,9 @@ export class Referee {
     const claim = `${key} shows ${describeSocket(socket)}`;
     if (!this.#accepted.has(`${key} ${describeSocket(socket)}`)) {
       const unable = this.world.everyHost.filter((host) => !host.can('reservations'));
-      const cause = unable.map((host) => this.excuses.whyClosed(service, host)).find(Boolean);
+      const cause = unable
+        .map((host) => this.excuses.whyClosed(service, host) ?? this.excuses.whyUnseen(service))
+        .find(Boolean);
       this.#require(cause && `it cannot be reserved, and ${cause}`, `rule 3: ${claim}, which no updater accepted`);
     }
     const rival = this.#holderOf(socket, key);

@@ -7,6 +7,7 @@ import { isPooled } from '../objects.ts';
 import {
   addressAsked,
   addressesShown,
+  configNamed,
   familiesOf,
   familyOf,
   portAsked,
@@ -37,7 +38,7 @@ export function whyNoRoom(world: World, service: Json, config: Json, missing: Js
     return 'the pool lacks a family';
 
   const taken = socketsTaken(world, service, hosts);
-  const hidden = hiddenClaims(world, service);
+  const hidden = hiddenClaims(world, service, config, hosts);
   if (config.spec.addresses)
     return hidden > 0 ? 'a closed Service may hold it' : whyPoolIsFull(world, service, config, taken);
   const { low, high } = config.spec.portRange;
@@ -107,9 +108,16 @@ function socketsTaken(world: World, service: Json, hostNames: string[]): Socket[
 }
 
 /** A detached controller records nothing, so the claim of a Service whose listeners are closed cannot be seen. */
-function hiddenClaims(world: World, service: Json): number {
+function hiddenClaims(world: World, service: Json, config: Json, hostNames: string[]): number {
   const others = world.detached
     ? world.api.all(SERVICES).filter((other) => other !== service && wantsBalancer(other))
     : [];
-  return others.reduce((sum, other) => sum + (socketsOf(world, other).length > 0 ? 0 : other.spec.ports.length), 0);
+  const hosts = world.everyHost.filter(({ name }) => hostNames.includes(name));
+  const isMovingHere = (other: Json): boolean =>
+    (configNamed(other) ?? 'main') === config.metadata.name &&
+    hosts.some(
+      (host) => !host.can('reservations') && !host.listeners.some((one) => one.service === keyOf(other.metadata)),
+    );
+  const isHidden = (other: Json): boolean => socketsOf(world, other).length === 0 || isMovingHere(other);
+  return others.filter(isHidden).reduce((sum, other) => sum + other.spec.ports.length, 0);
 }

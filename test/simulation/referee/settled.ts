@@ -51,7 +51,11 @@ export class Audit {
       if (owner !== metadata.ownerReferences[0].uid)
         yield `the LoadBalancer ${keyOf(metadata)} has outlived its Service`;
     }
-    for (const { service, phase, problems } of detached ? this.world.process.controller.status().services : []) {
+    const { services, updaters, feeds } = this.world.process.controller.status();
+    for (const { name, error } of feeds)
+      if (error && !['admission', 'audit'].includes(name)) yield `reading ${name} still fails: ${error}`;
+    for (const { urls, error } of updaters) if (error) yield `${urls} still fails: ${error}`;
+    for (const { service, phase, problems } of detached ? services : []) {
       if (!api.get(SERVICES, service)) yield `${service} is gone, and still ${phase}`;
       if (problems.some(({ reason }) => PASSING_REASONS.includes(reason))) yield `${service} still waits`;
     }
@@ -68,7 +72,8 @@ export class Audit {
     // The host keeps probing an address that is asked for, to learn when the other machine has gone.
     const isProbed =
       lan.strangers.has(listener.address) && api.all(SERVICES).map(addressAsked).includes(listener.address);
-    if (!detached && !isProbed && !shows(service, listener)) return 'which does not show it';
+    if (!detached && !isProbed && !losses.isHeldOutOfReach(listener.address) && !shows(service, listener))
+      return 'which does not show it';
     const due = this.#targetsDue(service, listener);
     if (host.reservations.includes(listener)) return due.length > 0 ? 'reserved, though it has targets' : undefined;
 
@@ -92,8 +97,7 @@ export class Audit {
 
   /** With neither a stored claim nor a config to check the other records against, rule 4 leaves everything as it is. */
   #isLeftAsFound(service: Json): boolean {
-    const { api } = this.world;
-    return this.excuses.losses.unrecovered.has(service.metadata.uid) && !isUsable(configOf(api, service));
+    return this.excuses.losses.unrecovered.has(service.metadata.uid) && !isUsable(configOf(this.world, service));
   }
 
   #whyUnserved(service: Json): string | undefined {
@@ -136,7 +140,12 @@ export class Audit {
     const refuses = (host: Host): boolean => host.plain && service.spec.loadBalancerSourceRanges !== undefined;
     if (missing.length > 0) {
       const waitsForTargets = detached || (sockets.length > 0 && hostsAt().some((host) => !host.can('reservations')));
-      const hidden = hostsAt().some(refuses) || (!hasTargets && waitsForTargets);
+      // Such a port was published unasked, and then stays where it is.
+      const isRefused = (host: Host): boolean =>
+        !host.can('reservations') && host.refused.some(({ name }) => name.startsWith(key.replace('/', '_')));
+      const wasUnasked = detached && hostsAt().some(isRefused);
+      const hidden =
+        wasUnasked || this.#standsBy(service) || hostsAt().some(refuses) || (!hasTargets && waitsForTargets);
       return hidden ? undefined : `lacks its port ${missing[0].port}/${missing[0].protocol}, with room to spare`;
     }
     for (const socket of hasTargets ? sockets : []) {
@@ -151,6 +160,12 @@ export class Audit {
       if (lacking) return `has ${describeSocket(socket)}, where nothing listens on ${lacking.name}`;
     }
     return undefined;
+  }
+
+  #standsBy({ metadata }: Json): boolean {
+    return this.world.everyHost
+      .flatMap(({ listeners, reservations }) => [...listeners, ...reservations])
+      .some(({ uid, address }) => uid === metadata.uid && this.excuses.losses.isHeldOutOfReach(address));
   }
 
   #whyShared(service: Json): string | undefined {
@@ -177,15 +192,19 @@ export class Audit {
     const [ready, degraded] = ['LoadBalancerReady', 'LoadBalancerDegraded'].map((type) => conditionOf(service, type));
     if (!ready) return 'has no condition';
     const trouble = ready.status === 'True' ? degraded.reason : ready.reason;
-    if (PASSING_REASONS.includes(trouble)) return `is still ${trouble}`;
+    if (PASSING_REASONS.includes(trouble) && !this.#standsBy(service)) return `is still ${trouble}`;
     const shown = socketsShown(service);
-    if (shown.length > 0 && api.get(LOAD_BALANCERS, key)?.status?.phase !== 'READY') return 'has no READY LoadBalancer';
-    const isOwn = (listener: LiveListener): boolean =>
-      listener.service === key && !this.excuses.losses.isForgotten(listener);
-    const listeners = everyHost.flatMap((host) => host.listeners).filter(isOwn);
+    const { losses } = this.excuses;
+    const isClaimed = shown.some((socket) => !losses.lostEveryRecordOf(service.metadata.uid, socket));
+    if (isClaimed && api.get(LOAD_BALANCERS, key)?.status?.phase !== 'READY') return 'has no READY LoadBalancer';
+    const isOwn = (listener: LiveListener): boolean => listener.service === key && !losses.isForgotten(listener);
+    const listeners = everyHost
+      .filter((host) => !losses.isOutOfReach(host))
+      .flatMap((host) => host.listeners)
+      .filter(isOwn);
     const live = shown.filter((socket) => listeners.some((listener) => sameSocket(listener, socket)));
     if (ready.status === 'True' && live.length === 0) return 'is Ready, and nothing listens (rule 14)';
-    const answers = ({ address }: Socket): boolean => !lan.strangers.has(address);
+    const answers = ({ address }: Socket): boolean => !lan.strangers.has(address) && !losses.isHeldOutOfReach(address);
     if (ready.status !== 'True' && live.some(answers)) return `listens, and is not Ready but ${ready.reason}`;
     const isLive = ({ port, protocol }: Json): boolean =>
       live.some((socket) => socket.protocol === protocol && this.excuses.servicePortsAt(key, socket).includes(port));

@@ -32,9 +32,18 @@ export class Silence {
   #newsWrites = 0;
   /** The last calls that reached the plain updater, the latest first. */
   #calls: Call[] = [];
+  /** The last write that went out to it, whether or not it arrived. */
+  #sent: Call | undefined;
+  /** The crashes in the middle of a run of such writes. The next one may have been noted, and not sent. */
+  #unsent = 0;
 
   constructor(private readonly world: World) {
     world.network.onUnanswered = ({ body }) => this.#repeatsOwed.set(body.backendName, REPEATS_MAX);
+    world.network.subscribers.add((call) => {
+      if (!call.body.backendName) return;
+      this.#sent = call;
+      call.signal.addEventListener('abort', () => world.network.onUnanswered(call));
+    });
     world.hosts.a.subscribers.add(() => this.#noteRefusals(world.hosts.a));
     world.hosts.paper.subscribers.add((call) => {
       this.#calls = [call, ...this.#calls.slice(0, 2)];
@@ -43,8 +52,9 @@ export class Silence {
 
   /** The answer to a call that was just made may not have been stored. */
   noteCrash(): void {
-    const [last] = this.#calls;
-    if (last?.caller.alive) this.#repeatsOwed.set(last.body.backendName, REPEATS_MAX);
+    if (!this.#sent?.caller.alive) return;
+    this.#repeatsOwed.set(this.#sent.body.backendName, REPEATS_MAX);
+    if (this.world.clock.now() - this.#sent.sentAtMs < NEWS_MS) this.#unsent++;
   }
 
   async require(): Promise<void> {
@@ -77,15 +87,16 @@ export class Silence {
     const [repeat, second = 0, first = Number.NEGATIVE_INFINITY] = this.#calls.map(({ sentAtMs }) => sentAtMs);
     // Calls take up to 20 ms.
     if (second - first < RELOAD_MS + 20 && (repeat ?? 0) - second >= RELOAD_MS) return true;
-    const owed = this.#repeatsOwed.get(backendName) ?? 0;
+    const owed = this.#repeatsOwed.get(backendName) ?? (this.#unsent-- > 0 ? REPEATS_MAX : 0);
     this.#repeatsOwed.set(backendName, owed - 1);
     return owed > 0;
   }
 
-  /** Rule 8 never gives up on a port that another program holds. */
-  #isRetry({ foreignPort }: Host, { listeners = [], reservations = [] }: Json): boolean {
+  /** Rule 8 never gives up on a port that another program holds, or a listener that was POSTed. */
+  #isRetry({ foreignPort, listeners: live }: Host, { listeners = [], reservations = [] }: Json): boolean {
     const nowMs = this.world.clock.now();
-    const asked: Json[] = [...listeners, ...reservations].filter(({ port }) => port === foreignPort);
+    const taken = [foreignPort, ...live.filter(({ uid }) => !uid).map(({ port }) => port)];
+    const asked: Json[] = [...listeners, ...reservations].filter(({ port }) => taken.includes(port));
     const due = asked.filter(({ name }) => nowMs - (this.#retriedAtMs.get(name) ?? 0) >= RETRY_MS_MIN);
     for (const { name } of due) this.#retriedAtMs.set(name, nowMs);
     return due.length > 0;
