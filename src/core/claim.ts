@@ -143,6 +143,9 @@ export function describeSocket(socket: { address: string; port: number; protocol
   return `${bracketed(socket.address)}:${socket.port}/${socket.protocol}`;
 }
 
+/** Marks a listener that shares an updater with its successor, which has taken over the name. */
+export const LEAVING_SUFFIX = /_old-[0-9a-f]{8}$/;
+
 export function firstListenerName({ namespace, name }: { namespace?: string | undefined; name: string }): string {
   return `${namespace}_${name}`;
 }

@@ -75,7 +75,7 @@ describe('the reference', () => {
     expect(listed('Events')).toEqual(sorted([...fixed, ...passedOn, NO_TARGETS]));
   });
 
-  it("has the Worker's routes", () => {
+  it("has the controller's routes", () => {
     const unused: Json = () => {};
     const host: Json = remoteControllers(unused, unused);
     const routes = createApp(host)
@@ -85,7 +85,7 @@ describe('the reference', () => {
         const paths = choice?.[1]?.split('|').map((word) => path.replace(choice[0], word)) ?? [path];
         return paths.map((text) => `${method} ${text.replace(/:(\w+)(\{.*\})?/g, (_, name) => name.toUpperCase())}`);
       });
-    expect(listed('Worker routes')).toEqual(sorted(routes));
+    expect(listed("The controller's routes")).toEqual(sorted(routes));
   });
 
   it('has the variables, secrets and bindings', () => {

@@ -2,14 +2,13 @@
 
 import * as v from 'valibot';
 import { ProtocolSchema } from '../../../protocol/fields.ts';
-import { type Allocation, type Claim, describeSocket, isPublished } from '../../claim.ts';
+import { type Allocation, type Claim, describeSocket, isPublished, LEAVING_SUFFIX } from '../../claim.ts';
 import { groupBy, unique } from '../../collections.ts';
 import { type LoadBalancer, ownerUidOf } from '../../objects/load-balancer.ts';
 import { isProblem } from '../../problem.ts';
 import type { ListenerId, UpdaterView } from '../../updater-view.ts';
 import type { Catalog } from '../catalog.ts';
 import type { Context } from '../context.ts';
-import { LEAVING_SUFFIX } from '../listeners/listeners.ts';
 import { isPaperObject, isServedByPaper, recordedListeners } from '../paperlb.ts';
 import { type Owner, socketsShown } from '../requests/owner.ts';
 import { usableConfig } from '../requests/ownership.ts';

@@ -17,9 +17,6 @@ import type { Owner, OwnerPort } from '../requests/owner.ts';
 import { type AddressReach, reachOfAddress, reachOfTargets } from './reach.ts';
 import { listenerAsAsked, whyUnsupported } from './settings.ts';
 
-/** Marks a listener that shares an updater with its successor, which has taken over the name. */
-export const LEAVING_SUFFIX = /_old-[0-9a-f]{8}$/;
-
 export interface PlannedListener {
   allocation: Allocation;
   /** What its updater is sent, if anything. With no targets it is a reservation. */
