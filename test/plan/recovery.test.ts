@@ -68,6 +68,19 @@ describe('after the store is lost', () => {
     expect(world.ports('web')).toEqual(['8005/TCP']);
   });
 
+  it('a host that is read late keeps its listener, although the Service cannot have what it asks for', () => {
+    world.addConfig('pair', { default: true, ...onBoth() });
+    world.addService('web');
+    world.editService('web', {}, { ports: '80=9' });
+    world.delete(LOAD_BALANCERS, 'default/web');
+    world.hosts.delete(lb2.url);
+    world.loseStore();
+    lb2.forget();
+    world.hosts.set(lb2.url, lb2);
+    world.settle();
+    expect(lb2.names).toEqual(['default_web']);
+  });
+
   it('a Service whose config is missing keeps a port that its former config no longer offers', () => {
     world.addConfig('main', { default: true });
     world.addService('web');

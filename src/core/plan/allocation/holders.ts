@@ -10,7 +10,7 @@ import { type Owner, socketsShown } from '../requests/owner.ts';
 import { lacksConfig, type Ownership } from '../requests/ownership.ts';
 import { acknowledge } from './phases.ts';
 import type { Holder, HostSocket, PortTable } from './port-table.ts';
-import { claimInObject, claimOnUpdaters, type Found } from './recover.ts';
+import { claimInObject, claimOnUpdaters, type Found, withFurtherHosts } from './recover.ts';
 
 export interface Evidence {
   claim: Claim;
@@ -36,8 +36,11 @@ export function gatherClaims(
     const object = kept ? undefined : context.cluster.get(LOAD_BALANCERS, owner.key);
     const recorded = kept ?? (object && claimInObject(owner, object, context.catalog));
     const isConfirmed = kept?.allocations.some(({ phase }) => phase === 'accepted');
-    const onUpdaters = isConfirmed ? undefined : foundByUid.get(owner.uid);
-    const claim = onUpdaters ? claimOnUpdaters(owner, onUpdaters, recorded, context) : recorded;
+    const own = foundByUid.get(owner.uid) ?? [];
+    const onUpdaters = !isConfirmed && own.length > 0;
+    const claim = onUpdaters
+      ? claimOnUpdaters(owner, own, recorded, context)
+      : recorded && withFurtherHosts(recorded, own, context);
     // Stored allocations name all of the owner's hosts, also where an updater adds to them.
     const source = onUpdaters && !kept?.allocations.length ? 'updater' : kept ? 'store' : 'object';
     if (claim) gathered.set(owner.uid, { claim: acknowledge(claim, context), source });

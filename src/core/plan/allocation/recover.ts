@@ -90,6 +90,19 @@ export function claimOnUpdaters(
   };
 }
 
+/** A host that is read after the claim was rebuilt may serve the same sockets. */
+export function withFurtherHosts(claim: Claim, found: readonly Found[], { updaters }: Context): Claim {
+  if (found.length === 0) return claim;
+  const bySocket = groupBy(claim.allocations, describeSocket);
+  const further = found.flatMap(({ updater, listener }): Allocation[] => {
+    const known = bySocket.get(describeSocket(listener)) ?? [];
+    const twin = known.find((one) => isPublished(one) && one.bind === listener.bind);
+    const isNew = known.every(({ updaterURL }) => updaters(updaterURL).id !== updater.id);
+    return twin && isNew ? [{ ...twin, updaterURL: updater.url }] : [];
+  });
+  return { ...claim, allocations: [...claim.allocations, ...further] };
+}
+
 /** A host that was down may still have where a port used to be. The status tells which of the two clients use. */
 function yieldingToShown(allocations: Allocation[], shown: ReadonlySet<string>): Allocation[] {
   const inUse = new PortList(allocations.filter((one) => !one.leaving && shown.has(describeSocket(one))));

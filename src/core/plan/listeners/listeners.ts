@@ -181,8 +181,9 @@ function trialsAlone(planned: PlannedListener[], context: Context): PlannedListe
   );
 }
 
-/** A listener that is leaving gives up its socket and its name to its successor on the same host, unless that was refused. */
-function withoutClashes(planned: PlannedListener[], { updaters }: Context): PlannedListener[] {
+/** A listener that is leaving gives up its socket and its name to its successor on the same host, unless that is a trial. */
+function withoutClashes(planned: PlannedListener[], context: Context): PlannedListener[] {
+  const { updaters } = context;
   const hosts = new Map<string, { names: Set<string>; sockets: SocketTable<Listener> }>();
   const place = (one: PlannedListener): PlannedListener => {
     const { allocation, listener } = one;
@@ -202,7 +203,7 @@ function withoutClashes(planned: PlannedListener[], { updaters }: Context): Plan
     const suffix = `_old-${fingerprint(`${allocation.bind} ${allocation.port}`).slice(0, 8)}`;
     return { ...one, listener: { ...listener, name: listener.name + suffix } };
   };
-  const isRetry = ({ rejected, allocation }: PlannedListener): boolean =>
-    rejected && updaters(allocation.updaterURL).kind === 'kitelb';
+  const isRetry = (one: PlannedListener): boolean =>
+    isTrial(one, context) && updaters(one.allocation.updaterURL).kind === 'kitelb';
   return planned.map((one) => (isRetry(one) ? one : place(one))).map((one) => (isRetry(one) ? place(one) : one));
 }
