@@ -49,6 +49,8 @@ export function keepalivedConfig(instance: VrrpInstance): string {
     ]);
   return [
     block('global_defs', [
+      // Without it, keepalived starts by looking up the host's name, and the resolver may be at an address of the pool.
+      'router_id kitelb',
       'vrrp_version 3',
       // Real-time priority would have the kernel kill it, when a reload takes over 10 ms.
       'vrrp_priority -20',

@@ -67,7 +67,8 @@ export class VirtualRouter {
       this.probes.want(assignment.addresses.filter((address) => !this.conflicts.has(address)));
       // On a link that is down, every address would seem free.
       if (link.flags.includes('LOWER_UP')) await this.probe(peering, this.current.isMaster);
-      this.predecessors = this.probes.predecessors(this.current.isMaster);
+      // Until the first election is over, any host may be the one that takes the addresses.
+      this.predecessors = this.probes.predecessors(this.current.isMaster || !this.keepalived.supervisor.isSettled);
     } catch (error) {
       this.faults.plan = messageOf(error);
     }

@@ -82,9 +82,9 @@ export class Probes {
    * By address, the MAC address of the machine that has it, or had it until this host took over. Only a host that has
    * held the address ever since can tell that machine's connections from its own.
    */
-  predecessors(isMaster: boolean, now = performance.now()): [address: string, mac: string][] {
+  predecessors(mayBeMaster: boolean, now = performance.now()): [address: string, mac: string][] {
     for (const [address, { seenAt }] of this.strangers) {
-      if (this.cleared.has(address) && (!isMaster || now - seenAt > PREDECESSOR_KEPT_MS))
+      if (this.cleared.has(address) && (!mayBeMaster || now - seenAt > PREDECESSOR_KEPT_MS))
         this.strangers.delete(address);
     }
     return [...this.strangers].map(([address, { mac }]) => [address, mac]);
