@@ -1,5 +1,7 @@
 import { beforeEach, describe, expect, it } from 'vitest';
 import { CONFIGS, LOAD_BALANCERS, SERVICES } from '../../src/core/kinds.ts';
+import { listenersPostedTo } from '../../src/core/plan/index.ts';
+import { listenerKey } from '../../src/core/updater-view.ts';
 import type { FakeHost } from './fake-host.ts';
 import { HOST, Planner, range, tcp } from './planner.ts';
 
@@ -112,4 +114,21 @@ it("a Service that a restore brings back without its config stops showing anothe
   world.put(SERVICES, { metadata: { ...metadata, name: 'revived', uid: 'revived', annotations }, spec, status });
   world.settle();
   expect([world.ports('web'), world.ports('revived')]).toEqual([['8000/TCP'], []]);
+});
+
+it('a listener that only a LoadBalancer object tells of blocks its port on no other address of the host', () => {
+  world.addConfig('lost', { addresses: ['192.0.2.10'], portPolicy: 'Service' });
+  world.addConfig('pool', { addresses: ['192.0.2.20'], portPolicy: 'Service' });
+  world.addService('web', {}, { 'config-name': 'lost' });
+  world.delete(CONFIGS, 'paperlb-system/lost');
+  const posted = listenersPostedTo(world.mirror, world.host.url, 'kitelb');
+  world.host.reports = {
+    applied: new Map(posted.map((listener) => [listenerKey(listener), { state: 'unsure', listener }])),
+  };
+  world.loseStore();
+  world.addService('other', {}, { 'config-name': 'pool' });
+  expect(world.claims.get(world.service('other')?.metadata.uid)?.allocations).toMatchObject([
+    { address: '192.0.2.20', port: 80 },
+  ]);
+  expect(world.sockets('web')).toEqual(['192.0.2.10:80/TCP']);
 });

@@ -3,13 +3,13 @@
 import { type Allocation, type Claim, describeSocket, isPublished } from '../../claim.ts';
 import { groupBy } from '../../collections.ts';
 import { LOAD_BALANCERS } from '../../kinds.ts';
-import type { Applied, UpdaterView } from '../../updater-view.ts';
+import type { Applied, ListenerId, UpdaterView } from '../../updater-view.ts';
 import type { Catalog } from '../catalog.ts';
 import type { Context } from '../context.ts';
 import { type Owner, socketsShown } from '../requests/owner.ts';
 import { lacksConfig, type Ownership } from '../requests/ownership.ts';
 import { acknowledge } from './phases.ts';
-import type { Holder, HostSocket, PortTable } from './port-table.ts';
+import type { PortTable } from './port-table.ts';
 import { claimInObject, claimOnUpdaters, type Found, withFurtherHosts } from './recover.ts';
 
 export interface Evidence {
@@ -77,28 +77,32 @@ function rankOfRetained({ row }: Retained): number {
   return row.state === 'unsure' ? 7 : 2;
 }
 
+/** An object does not record what its listener binds. Where kitelb's updater really has that one, it refuses a clash itself. */
+function socketOfRetained({ updater, row }: Retained): ListenerId & { updaterURL?: string } {
+  const isAssumed = row.state === 'unsure' && updater.kind === 'kitelb';
+  return isAssumed ? row.listener : { ...row.listener, updaterURL: updater.url };
+}
+
 /** Enters the claims and the retained listeners in the port table, and returns the claims without what they lost. */
 export function restoreHolders(
   holders: readonly Evidence[],
   retained: readonly Retained[],
   table: PortTable,
 ): Map<string, Claim> {
-  const entries: { socket: HostSocket; holder: Holder; rank: number; isRetained?: boolean }[] = [
+  const lost = new Set<Allocation>();
+  const entries = [
     ...holders.flatMap((one) =>
-      one.claim.allocations.map((socket) => ({ socket, holder: one.claim, rank: rankOf(one, socket) })),
+      one.claim.allocations.map((socket) => ({
+        rank: rankOf(one, socket),
+        enter: () => (table.rivalAt(socket, one.claim.uid) ? lost.add(socket) : table.take(socket, one.claim)),
+      })),
     ),
     ...retained.map((one) => ({
-      socket: { ...one.row.listener, updaterURL: one.updater.url },
-      holder: one.row.listener.owner,
       rank: rankOfRetained(one),
-      isRetained: true,
+      enter: () => table.take(socketOfRetained(one), one.row.listener.owner),
     })),
   ];
-  const lost = new Set<HostSocket>();
-  for (const { socket, holder, isRetained } of entries.sort((a, b) => a.rank - b.rank)) {
-    if (!isRetained && table.rivalAt(socket, holder.uid)) lost.add(socket);
-    else table.take(socket, holder);
-  }
+  for (const { enter } of entries.sort((a, b) => a.rank - b.rank)) enter();
   const settled = (claim: Claim): Claim => ({
     ...claim,
     allocations: claim.allocations
