@@ -6,9 +6,10 @@
 import { createSocket } from 'node:dgram';
 import { createServer, type Server } from 'node:net';
 
-const FIRST_PORT = 10_000;
+/** The blocks and their locks start above 10256, where every updater sends kube-proxy's health checks. */
+const FIRST_PORT = 10_500;
 const BLOCK_SIZE = 100;
-const BLOCK_COUNT = 200;
+const BLOCK_COUNT = 195;
 
 export interface PortRange {
   low: number;
