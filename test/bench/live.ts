@@ -63,13 +63,9 @@ export async function* benchLive({ controller, quick }: LiveOptions): AsyncGener
 
 function* nodeFigures({ floorMs, quietMs, busyMs, backlog, work }: Awaited<ReturnType<typeof timeNodeFailures>>) {
   yield againstFloor('Node NotReady → traffic fixed, 1,000 Services and 100 nodes', quietMs, floorMs, 3);
-  const queued = againstFloor(
-    `The same with ${backlog.toLocaleString('en')} writes queued, beside the line above`,
-    busyMs,
-    quietMs,
-    1.5,
-  );
-  yield { ...queued, met: queued.met && backlog >= BURST_SIZE };
+  const queued = againstFloor('The same behind a backlog of writes, beside the line above', busyMs, quietMs, 1.5);
+  const measured = `${queued.measured} behind ${backlog.toLocaleString('en')}`;
+  yield { ...queued, measured, met: queued.met && backlog >= BURST_SIZE };
   yield {
     work: 'Updater calls and reloads for either, each time',
     measured: work,
