@@ -3,7 +3,7 @@ import type { Clock } from '../../src/runtime/clock.ts';
 
 interface Timer {
   atMs: number;
-  callback: (() => void) | undefined;
+  callback: () => void;
 }
 
 /** A tick that is asked for from inside a promise's callback comes after all other such callbacks, with no system call. */
@@ -34,7 +34,8 @@ export class VirtualClock implements Clock {
     }
     this.timers.splice(low, 0, timer);
     return () => {
-      timer.callback = undefined;
+      const at = this.timers.lastIndexOf(timer);
+      if (at >= 0) this.timers.splice(at, 1);
     };
   }
 
@@ -44,7 +45,6 @@ export class VirtualClock implements Clock {
     let stepsAtOnce = 0;
     for (let timer = this.timers.at(-1); timer && timer.atMs <= endMs; timer = this.timers.at(-1)) {
       this.timers.pop();
-      if (!timer.callback) continue;
       stepsAtOnce = timer.atMs === this.nowMs ? stepsAtOnce + 1 : 0;
       if (stepsAtOnce > 10_000) throw new Error('time stands still: something is due again at once, for ever');
       this.nowMs = timer.atMs;
