@@ -53,9 +53,12 @@ export async function openTlsPort({ listen, certificate, onRequest, log }: TlsPo
   const acceptor = net.createServer({ noDelay: true }, (socket) => {
     const drop = (): void => void socket.destroy();
     const timer = setTimeout(drop, FIRST_BYTE_TIMEOUT_MS);
-    socket.on('error', drop).once('data', async (head: Buffer) => {
+    // Not 'data': Deno mixes up the bytes of a socket that is handed over inside that event.
+    socket.on('error', drop).once('readable', async () => {
       clearTimeout(timer);
-      socket.pause().unshift(head);
+      const head: Buffer | null = socket.read();
+      if (head === null) return drop();
+      socket.unshift(head);
       if (head[0] === TLS_HANDSHAKE) {
         await renewCertificate();
         if (!socket.destroyed) secure.emit('connection', socket);

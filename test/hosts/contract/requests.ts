@@ -82,6 +82,11 @@ export function requestContract(startHost: StartHost) {
     });
   });
 
+  it('reads a body whole that arrives with the first bytes of its connection', async () => {
+    const body = JSON.stringify({ items: [] }).padEnd(400_000);
+    for (let count = 0; count < 50; count++) expect((await host.fetch('/audit', { body })).status).toBe(200);
+  });
+
   describe('a malformed request', () => {
     const nested = (levels: number) => '['.repeat(levels) + ']'.repeat(levels);
 
